@@ -1,0 +1,115 @@
+import json
+import os
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import settings
+from PIL import Image, ImageDraw
+from skimage import data as sample_photos
+from transformers import BertConfig, BertModel, BertTokenizer, Dinov2Config, Dinov2Model
+
+import subitize
+
+settings.register_profile("seeded", derandomize=True, max_examples=40, deadline=None, database=None)
+settings.load_profile("seeded")
+
+ROOT = Path(__file__).parent.parent
+TINY_VISION = {
+    "hidden_size": 32,
+    "num_hidden_layers": 2,
+    "num_attention_heads": 2,
+    "image_size": 56,
+}
+TINY_HEAD = {
+    "feature_blocks": [1, 2],
+    "tuned_blocks": 1,
+    "hidden_size": 32,
+    "cnn_channels": [16, 16],
+}
+
+
+def discs(centres, size=(448, 336), radius=14):
+    """Shaded red balls on a pale table."""
+    image = Image.new("RGB", size, (232, 228, 218))
+    draw = ImageDraw.Draw(image)
+    for x, y in centres:
+        for step in np.linspace(0, 0.9, 8):
+            shift, colour = (
+                0.3 * radius * step,
+                (int(150 + 110 * step), *[int(20 + 150 * step**2)] * 2),
+            )
+            draw.circle((x - shift, y - shift), radius * (1 - step), fill=colour)
+    return image
+
+
+def jittered_grid(columns, rows, size, seed=0):
+    x, y = np.meshgrid(np.arange(columns) + 0.5, np.arange(rows) + 0.5)
+    cells = np.column_stack([x.ravel(), y.ravel()])
+    cells += np.random.default_rng(seed).uniform(-0.12, 0.12, cells.shape)
+    return cells * size / (columns, rows)
+
+
+@pytest.fixture(scope="session")
+def counter():
+    return subitize.load(device="cpu")
+
+
+@pytest.fixture(scope="session")
+def coins():
+    """A real photo of 24 coins (Brooklyn Museum, no known copyright restrictions)."""
+    return Image.fromarray(sample_photos.coins())
+
+
+@pytest.fixture(scope="session")
+def coins_file(coins, tmp_path_factory):
+    path = tmp_path_factory.mktemp("photos") / "coins.png"
+    coins.save(path)
+    return path
+
+
+@pytest.fixture(scope="session")
+def benchmarks():
+    folder = Path(os.environ.get("SUBITIZE_DATA", ROOT / "data"))
+    if not (folder / "FSC147").is_dir():
+        pytest.skip("needs labelled photos: set SUBITIZE_DATA to a folder that holds FSC147/")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def tiny_backbones(tmp_path_factory):
+    """Model settings for a random DINOv2 and BERT of a few thousand weights."""
+    folder = tmp_path_factory.mktemp("backbones")
+    torch.manual_seed(0)
+    Dinov2Model(Dinov2Config(**TINY_VISION)).save_pretrained(folder / "vision")
+    words = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]"]
+    words += ["a", "photo", "of", "ball", "##s", "objects"]
+    words += [f"{prefix}{digit}" for prefix in ("", "##") for digit in range(10)]
+    tokenizer = BertTokenizer(vocab={word: i for i, word in enumerate(words)}, model_max_length=32)
+    tokenizer.save_pretrained(folder / "text")
+    sizes = {"hidden_size": 16, "num_attention_heads": 2, "intermediate_size": 16}
+    bert = BertModel(BertConfig(vocab_size=len(words), num_hidden_layers=2, **sizes))
+    bert.save_pretrained(folder / "text")
+    backbones = {"vision_backbone": str(folder / "vision"), "text_backbone": str(folder / "text")}
+    return {**backbones, "text_encoder": "bert", "text_blocks": 1, **TINY_HEAD}
+
+
+@pytest.fixture(scope="session")
+def ball_folder(tmp_path_factory):
+    """An imagefolder of drawn balls: six photos to train on and three to validate on."""
+    folder = tmp_path_factory.mktemp("balls")
+    for split, grids in {
+        "train": [(2, 1), (2, 2), (3, 2), (3, 3), (4, 2), (4, 3)],
+        "validation": [(3, 1), (2, 3), (4, 3)],
+    }.items():
+        (folder / split).mkdir()
+        rows = []
+        for index, grid in enumerate(grids):
+            points = jittered_grid(*grid, (168, 126), seed=index).tolist()
+            discs(points, (168, 126), 12).save(folder / split / f"{index}.png")
+            boxes = [[x - 12, y - 12, x + 12, y + 12] for x, y in points]
+            objects = [{"label": "ball", "count": len(points), "points": points, "boxes": boxes}]
+            rows.append(json.dumps({"file_name": f"{index}.png", "objects": objects}))
+        (folder / split / "metadata.jsonl").write_text("\n".join(rows))
+    return folder
