@@ -1,0 +1,61 @@
+"""Opens whatever a user calls a photo as an upright 8-bit RGB image."""
+
+import os
+from typing import IO
+
+import numpy as np
+from PIL import Image, ImageOps, UnidentifiedImageError
+from pillow_heif import register_heif_opener
+
+Photo = str | os.PathLike[str] | IO[bytes] | Image.Image | np.ndarray
+
+MAX_PIXELS = 120_000_000
+
+
+def open_photo(photo: Photo) -> Image.Image:
+    """Take a path, an open file, a PIL image, or an (H, W) or (H, W, 1 to 4) array."""
+    if isinstance(photo, np.ndarray):
+        return as_rgb(from_array(photo))
+    if isinstance(photo, Image.Image):
+        return as_rgb(photo)
+    if not isinstance(photo, str | os.PathLike) and not hasattr(photo, "read"):
+        raise TypeError(f"A photo is a path, a PIL image or an array, not {type(photo).__name__}.")
+    register_heif_opener()
+    try:
+        with Image.open(photo) as image:
+            return as_rgb(image)
+    except UnidentifiedImageError as error:
+        raise ValueError("This is not an image file of a known format.") from error
+    except Image.DecompressionBombError as error:
+        raise ValueError(f"The photo is over the limit of {MAX_PIXELS:,} pixels.") from error
+
+
+def as_rgb(image: Image.Image) -> Image.Image:
+    if not 0 < image.width * image.height <= MAX_PIXELS:
+        raise ValueError(
+            f"The photo is {image.width} x {image.height}; it must have 1 to {MAX_PIXELS:,} pixels."
+        )
+    image = ImageOps.exif_transpose(image)
+    if image.mode.startswith(("I", "F")):
+        image = Image.fromarray(eight_bit(np.asarray(image)))
+    if image.has_transparency_data:
+        white = Image.new("RGBA", image.size, "white")
+        image = Image.alpha_composite(white, image.convert("RGBA"))
+    return image if image.mode == "RGB" else image.convert("RGB")
+
+
+def from_array(array: np.ndarray) -> Image.Image:
+    if array.ndim == 3 and array.shape[2] == 1:
+        array = array[..., 0]
+    if not array.size or not (array.ndim == 2 or (array.ndim == 3 and array.shape[2] <= 4)):
+        raise ValueError(f"An array must be height x width x 1 to 4 channels, not {array.shape}.")
+    return Image.fromarray(array if array.dtype == np.uint8 else eight_bit(array))
+
+
+def eight_bit(values: np.ndarray) -> np.ndarray:
+    """Scale by the bits in use, so that 12-bit data in a 16-bit file is not nearly black."""
+    top = float(values.max())
+    if not np.isfinite(top) or values.min() < 0:
+        raise ValueError("Pixel values must be finite and not negative.")
+    full = 1 if top <= 1 else 2 ** max(8, int(top).bit_length()) - 1
+    return (values * np.float32(255 / full)).round().astype(np.uint8)
