@@ -1,0 +1,66 @@
+"""The one schema that every reader yields, and a typed view of one of its rows."""
+
+import io
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from datasets import Features, Image, List, Value
+from numpy.typing import ArrayLike, NDArray
+from PIL.Image import Image as PILImage
+
+from subitize.counting.photo_counting import open_photo
+
+Floats = NDArray[Any]
+
+FEATURES = Features(
+    {
+        "image": Image(decode=False),
+        "source": Value("string"),
+        "objects": List(
+            {
+                "label": Value("string"),
+                "count": Value("int64"),
+                "points": List(List(Value("float32"))),
+                "boxes": List(List(Value("float32"))),
+            }
+        ),
+        "uncounted": List(Value("string")),
+    }
+)
+
+
+@dataclass(frozen=True)
+class Objects:
+    """All objects of one kind in a photo, in the upright photo's pixels."""
+
+    label: str
+    count: int
+    points: Floats  # (count, 2) as x, y; empty where only the count is known
+    boxes: Floats  # (M, 4) as x1, y1, x2, y2: one for each point, or a few examples, or none
+
+    @property
+    def located(self) -> bool:
+        return len(self.points) == self.count
+
+
+def floats(values: ArrayLike) -> Floats:
+    return np.asarray(values, np.float32)
+
+
+def objects_of(row: dict[str, Any]) -> list[Objects]:
+    return [
+        Objects(
+            entry["label"],
+            entry["count"],
+            np.array(entry["points"] or [], np.float32).reshape(-1, 2),
+            np.array(entry["boxes"] or [], np.float32).reshape(-1, 4),
+        )
+        for entry in row["objects"]
+    ]
+
+
+def photo_of(row: dict[str, Any]) -> PILImage:
+    """The row's photo, opened as a user's would be."""
+    image = row["image"]
+    return open_photo(io.BytesIO(image["bytes"]) if image["bytes"] else image["path"])
