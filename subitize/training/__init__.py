@@ -1,0 +1,1 @@
+"""Training: one loop, and for each model a task that builds it and its batches."""

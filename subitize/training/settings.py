@@ -1,0 +1,115 @@
+"""A run's settings: a recipe file, overridden by flags."""
+
+import argparse
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, Literal
+
+import yaml
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+RECIPES = Path(__file__).parent.parent / "recipes"
+SECTIONS = ("model", "processor", "views")
+
+
+class ViewSettings(BaseModel):
+    """How training views are drawn from the photos."""
+
+    model_config = ConfigDict(extra="forbid")
+
+    sides: tuple[int, int] = (14, 26)  # the range of a view's sides, in tokens
+    augment: bool = True  # off, each view is a whole photo
+    mosaic_share: float = Field(0.0, ge=0, le=1)
+    composed_share: float = Field(0.0, ge=0, le=1)
+    absent_share: float = Field(0.0, ge=0, le=1)  # of views whose prompt they do not hold
+    probes: int = Field(9, ge=1)  # further prompts a view, on which grounding alone trains
+    source_weights: dict[str, float] = {}  # a source not named weighs the root of its photos
+
+
+class Settings(BaseModel):
+    model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
+
+    data: list[str] = Field(description="folders or Hub ids to train and validate on")
+    output: Path = Field(description="the run's folder; the same command resumes it")
+    exclude_sources: list[str] = Field([], description="sources to leave out")
+    max_photos: int | None = Field(None, gt=0, description="train on a sample of this many")
+    seed: int = Field(0, ge=0, description="decides the start and every view")
+    steps: int | None = Field(None, gt=0, description="budget in optimiser steps")
+    minutes: float | None = Field(
+        None, gt=0, description="budget in time; the first reached ends the run"
+    )
+    batch_size: int = Field(4, gt=0, description="views in one pass of one process")
+    accumulation: int = Field(1, gt=0, description="passes in one optimiser step")
+    mixed_precision: Literal["auto", "no", "bf16", "fp16"] = Field(
+        "auto", description="auto, no, bf16 or fp16; auto is half precision on a GPU only"
+    )
+    threads: int | None = Field(None, gt=0, description="of a CPU process; all cores by default")
+    workers: int = Field(0, ge=0, description="processes that draw views")
+    learning_rate: float = Field(1e-4, gt=0, description="of the new layers")
+    encoder_learning_rate: float = Field(1e-4, ge=0, description="of the tuned backbone blocks")
+    weight_decay: float = Field(0.05, ge=0, description="of AdamW, on matrices")
+    schedule: Literal["linear", "step"] = Field(
+        "linear", description="from half way, linear falls to zero and step to a third"
+    )
+    warmup_steps: int = Field(0, ge=0, description="steps over which the rate rises")
+    max_grad_norm: float | None = Field(None, gt=0, description="clips gradients")
+    average_decay: float = Field(0.0, ge=0, lt=1, description="of the weight average that is kept")
+    validations: int = Field(4, gt=0, description="how many, evenly spread over the budget")
+    validation_split: str = Field("validation", description="the split that picks the best model")
+    validation_photos: int | None = Field(
+        None, gt=0, description="validate on a sample of this many"
+    )
+    checkpoint_minutes: float = Field(3.0, ge=0, description="time between checkpoints")
+    model: dict[str, Any] = {}
+    processor: dict[str, Any] = {}
+    views: ViewSettings = ViewSettings()
+
+
+def parse_settings(arguments: Sequence[str] | None = None) -> Settings:
+    names = sorted(path.stem for path in RECIPES.glob("*.yaml"))
+    parser = argparse.ArgumentParser(
+        description="Train a counter. Flags override the recipe.",
+        argument_default=argparse.SUPPRESS,
+        allow_abbrev=False,
+    )
+    parser.add_argument("--recipe", default="quanet", help=f"{', '.join(names)} or a YAML file")
+    for name, field in Settings.model_fields.items():
+        if name not in SECTIONS:
+            nargs = "*" if field.annotation == list[str] else None
+            parser.add_argument(f"--{name.replace('_', '-')}", nargs=nargs, help=field.description)
+    parser.add_argument(
+        "--set",
+        nargs="+",
+        action="extend",
+        default=[],
+        metavar="SECTION.NAME=VALUE",
+        help=f"a setting under {', '.join(SECTIONS)}, such as model.use_gate=false",
+    )
+    flags = vars(parser.parse_args(arguments))
+
+    recipe = flags.pop("recipe")
+    path = RECIPES / f"{recipe}.yaml" if recipe in names else Path(recipe)
+    if not path.is_file():
+        parser.error(f"the recipe is {', '.join(names)} or a YAML file, not {recipe}")
+    values = yaml.safe_load(path.read_bytes()) or {}
+    for assignment in flags.pop("set"):
+        key, equals, value = assignment.partition("=")
+        section, _, name = key.partition(".")
+        if section not in SECTIONS or not name or not equals:
+            parser.error(
+                f"--set takes SECTION.NAME=VALUE with a section of {SECTIONS}: {assignment}"
+            )
+        values.setdefault(section, {})[name] = yaml.safe_load(value)
+    if flags.keys() & {"steps", "minutes"}:  # a budget on the command line replaces the recipe's
+        values |= {"steps": None, "minutes": None}
+    try:
+        settings = Settings(**values | flags)
+    except ValidationError as error:
+        parser.error(
+            "; ".join(f"{'.'.join(map(str, e['loc']))}: {e['msg']}" for e in error.errors())
+        )
+    if not settings.data or not (settings.steps or settings.minutes):
+        parser.error("a run needs --data and a budget: --steps or --minutes")
+    if settings.validation_split == "test":
+        parser.error("the test split may not choose a model")
+    return settings

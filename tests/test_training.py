@@ -1,0 +1,152 @@
+"""The training loop, on tiny backbones and drawn photos."""
+
+import json
+import subprocess
+import sys
+
+import pytest
+import torch
+import yaml
+from conftest import ROOT
+from safetensors.torch import load_file
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+import subitize
+from modeling_quanet import QUANetModel
+from subitize.training import loop
+from subitize.training.run import RunFolder
+from subitize.training.settings import parse_settings
+
+LAUNCH = [sys.executable, "-m", "accelerate.commands.launch"]
+
+
+@pytest.fixture
+def flags(tiny_backbones, ball_folder, tmp_path):
+    recipe = {
+        "steps": 6,
+        "batch_size": 2,
+        "learning_rate": 2e-3,
+        "average_decay": 0.5,
+        "validations": 1,
+        "model": tiny_backbones,
+        "processor": {"short_side": 6, "min_spacing": 0},
+        "views": {"sides": [6, 8], "mosaic_share": 0.2, "composed_share": 0.3},
+    }
+    (tmp_path / "tiny.yaml").write_text(yaml.safe_dump(recipe))
+
+    def flags(output, *more):
+        paths = [
+            "--recipe",
+            tmp_path / "tiny.yaml",
+            "--data",
+            ball_folder,
+            "--output",
+            tmp_path / output,
+        ]
+        return [str(flag) for flag in (*paths, *more)]
+
+    return flags
+
+
+def train(arguments):
+    settings = parse_settings(arguments)
+    loop.train(settings)
+    return settings.output
+
+
+def weights(folder):
+    return load_file(folder / "model.safetensors")
+
+
+def test_training_learns_and_keeps_the_best_model(flags, ball_folder):
+    output = train(flags("run", "--steps", 90, "--validations", 3, "--set", "views.augment=false"))
+    logs = EventAccumulator(str(output / "logs")).Reload()
+    losses = [event.value for event in logs.Scalars("loss/total")]
+    assert sum(losses[-10:]) < 0.6 * sum(losses[:10])
+    scores = [event.value for event in logs.Scalars("validation/score")]
+    metrics = json.loads((output / "metrics.json").read_text())
+    assert len(scores) == 3
+    assert metrics["score"] == pytest.approx(min(scores))
+
+    counter = subitize.load(output, "cpu")
+    photos = [ball_folder / "validation" / f"{index}.png" for index in range(3)]
+    errors = [
+        abs(r.count - n) for r, n in zip(counter(photos, prompt="ball"), (3, 6, 12), strict=True)
+    ]
+    assert sum(errors) / 3 == pytest.approx(metrics["mae"], abs=1e-3)
+    saved = yaml.safe_load((output / "settings.yaml").read_text())
+    assert (saved["steps"], saved["batch_size"], saved["views"]["augment"]) == (90, 2, False)
+
+
+def test_a_run_killed_while_saving_ends_where_an_unbroken_one_does(flags, monkeypatch):
+    unbroken = train(flags("unbroken"))
+    save = torch.save
+
+    def dying_save(state, file):
+        if state["progress"]["step"] == 4:
+            file.write(b"half a checkpoint")
+            raise KeyboardInterrupt
+        save(state, file)
+
+    arguments = flags("broken", "--checkpoint-minutes", 0)
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(torch, "save", dying_save)
+        train(arguments)
+    assert RunFolder(parse_settings(arguments)).load()["progress"]["step"] == 3
+    torch.testing.assert_close(weights(train(arguments)), weights(unbroken), rtol=0, atol=0)
+
+
+def test_two_processes_match_one_that_accumulates(flags, tmp_path):
+    script = [ROOT / "train_accelerate.py", *flags("two")]
+    subprocess.run([*LAUNCH, "--multi_gpu", "--num_processes", "2", *script], check=True)
+    one = train(flags("one", "--accumulation", 2))
+    metrics = [
+        json.loads((folder / "metrics.json").read_text()) for folder in (tmp_path / "two", one)
+    ]
+    assert metrics[0]["cases"] == 3
+    assert metrics[0] == pytest.approx(metrics[1], rel=1e-2)
+
+
+def test_a_time_budget_replaces_the_recipes_steps(flags):
+    output = train(flags("run", "--minutes", 1e-6))
+    assert json.loads((output / "metrics.json").read_text())["step"] == 1
+
+
+def test_other_runs_and_files_are_not_overwritten(flags, tmp_path):
+    train(flags("run", "--steps", 1))
+    with pytest.raises(FileExistsError, match="seed"):
+        train(flags("run", "--seed", 1))
+    with pytest.raises(FileExistsError, match="not empty"):
+        train(flags("."))
+
+
+def test_a_loss_that_is_not_finite_stops_the_run(flags, tmp_path):
+    with pytest.raises(FloatingPointError, match="step"):
+        train(flags("run", "--learning-rate", 1e30))
+    assert not (tmp_path / "run" / "model.safetensors").exists()
+
+
+def test_excluded_sources_are_left_out(flags, ball_folder):
+    with pytest.raises(ValueError, match="None of the data"):
+        train(flags("run", "--exclude-sources", ball_folder.name))
+
+
+@pytest.mark.parametrize("bad", [["--steps", "0"], ["--set", "views.side=3"], ["--set", "gate"]])
+def test_bad_flags_are_refused(flags, bad):
+    with pytest.raises(SystemExit):
+        parse_settings(flags("run", *bad))
+
+
+def test_the_default_recipe_runs_under_accelerate_and_writes_a_complete_model(
+    ball_folder, tmp_path
+):
+    arguments = ["--data", ball_folder, "--output", tmp_path, "--steps", "2", "--validations", "1"]
+    subprocess.run(
+        [*LAUNCH, ROOT / "train_accelerate.py", "--recipe", "quanet", *arguments], check=True
+    )
+    model, report = QUANetModel.from_pretrained(tmp_path, output_loading_info=True)
+    assert not any(report.values())
+    assert model.grounder.words.norm(dim=1).tolist() == pytest.approx(
+        [1] * model.config.reference_words, abs=1e-4
+    )
+    assert ".cache" not in (tmp_path / "config.json").read_text()
