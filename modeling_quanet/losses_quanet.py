@@ -76,7 +76,8 @@ def regional_loss(density: Tensor, target: Tensor, counts: Tensor, located: Tens
         padded = F.pad(density - target, [side // 2] * 4)[:, None]
         windows = F.avg_pool2d(padded, side, stride=side // 2, divisor_override=4)
         loss = loss + weight * located * windows.abs().sum((1, 2, 3))
-    return loss / (counts + 5)
+    # Bounded, or one false alarm on an empty view would drown the rest of its batch.
+    return loss / torch.maximum(counts + 5, loss.detach() / 2)
 
 
 def spacing_loss(log_spacing: Tensor, target: Tensor, mass: Tensor) -> Tensor:

@@ -14,18 +14,20 @@ from transformers.utils import logging
 from modeling_quanet import QUANetConfig, QUANetModel, QUANetProcessor
 from modeling_quanet.backbones_quanet import backbone_tensors, download, new_processor
 
-from .counting.pipeline_counting import ObjectCountingPipeline
+from .counting.pipeline_counting import TASK, ObjectCountingPipeline
 
 SHIPPED = Path(__file__).parent / "weights"
 TRAINED_FILE = "trained.safetensors"
+CONFIG_FILE = "config.json"
 PROCESSOR_FILE = "processor_config.json"
+CODE_SETTINGS = {"auto_map", "custom_pipelines", "processor_class"}  # a compact model has no code
 
 
 def load_counter(name: str, device: str | None = None) -> ObjectCountingPipeline:
     shipped = {path.parent.name: path.parent for path in SHIPPED.glob(f"*/{TRAINED_FILE}")}
     folder = shipped.get(name, Path(name))
     is_hub_id = not folder.exists() and name.count("/") == 1 and not name.startswith((".", "/"))
-    if not is_hub_id and not (folder / "config.json").is_file():
+    if not is_hub_id and not (folder / CONFIG_FILE).is_file():
         raise FileNotFoundError(
             f"{name} is not a shipped model ({', '.join(shipped)}), a folder with a config.json "
             "or a Hub id like owner/name."
@@ -52,7 +54,7 @@ def load_counter(name: str, device: str | None = None) -> ObjectCountingPipeline
 def counter_for(model: Any, processor: Any, device: Any = None) -> ObjectCountingPipeline:
     # transformers would also pick Apple's GPU, on which these models are untested.
     device = device or ("cuda" if torch.cuda.is_available() else "cpu")
-    return ObjectCountingPipeline(model, processor=processor, task="object-counting", device=device)
+    return ObjectCountingPipeline(model, processor=processor, task=TASK, device=device)
 
 
 def assemble(config: QUANetConfig, trained: dict[str, torch.Tensor], name: str) -> QUANetModel:
@@ -97,10 +99,13 @@ def trained_tensors(model: Any) -> dict[str, torch.Tensor]:
 
 def save_compact(counter: Any, folder: Path) -> None:
     """Write only the trained tensors, in float16: the form in which weights ship."""
-    counter.model.config.save_pretrained(folder)
-    settings = counter.processor.to_dict()
-    del settings["processor_class"]
-    (folder / PROCESSOR_FILE).write_text(json.dumps(settings, indent=2) + "\n")
+    folder.mkdir(parents=True, exist_ok=True)
+    for name, settings in (
+        (CONFIG_FILE, counter.model.config.to_diff_dict()),
+        (PROCESSOR_FILE, counter.processor.to_dict()),
+    ):
+        kept = {key: value for key, value in settings.items() if key not in CODE_SETTINGS}
+        (folder / name).write_text(json.dumps(kept, indent=2) + "\n")
     tensors = {
         name: t.half().cpu().contiguous() for name, t in trained_tensors(counter.model).items()
     }

@@ -8,10 +8,12 @@ import numpy as np
 import torch
 from PIL import Image
 from transformers import Pipeline
+from transformers.dynamic_module_utils import custom_object_save
 
 from .photo_counting import Photo, open_photo
 from .result_counting import CountResult
 
+TASK = "object-counting"
 Prompts = str | Sequence[str]
 
 
@@ -58,10 +60,13 @@ class ObjectCountingPipeline(Pipeline):
         return results[0] if outputs["single"] else results
 
     def save_pretrained(self, save_directory: str | os.PathLike[str], **kwargs: Any) -> None:
-        """Write a complete model, with the processor that the base class leaves out."""
+        """Write a complete model, with the processor and code that the base class leaves out."""
         processor: Any = self.processor
+        impl = f"{__name__.rpartition('.')[2]}.{type(self).__name__}"
+        self.model.config.custom_pipelines = {TASK: {"impl": impl, "pt": ["AutoModel"]}}
         self.model.save_pretrained(save_directory, **kwargs)
         processor.save_pretrained(save_directory)
+        custom_object_save(self, save_directory)
 
 
 def with_aspect(density: torch.Tensor, size: tuple[int, int]) -> np.ndarray:

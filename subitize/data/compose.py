@@ -103,7 +103,7 @@ def arrange(
             else sprite.shape[1] / sprite.shape[0]
         )
         smallest = 4.5 if drawn else 8
-        side = smallest * (min(size) / 3 / smallest) ** rng.beta(1.5, 1.3)
+        side = smallest * (min(size) / 2.4 / smallest) ** rng.beta(1.8, 1.25)
         extent = floats([side * aspect**0.5, side / aspect**0.5])
         pattern = (layouts.lattice, layouts.scatter, layouts.pile)[
             rng.integers(3 if side > 9 else 2)

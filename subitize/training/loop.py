@@ -215,9 +215,9 @@ def new_optimizer(model: Any, settings: Settings) -> torch.optim.Optimizer:
 def rate_factor(settings: Settings, step: int, share: float) -> float:
     """The learning rate over its peak, once `share` of the budget is spent."""
     warmup = min(1, (step + 1) / (settings.warmup_steps + 1))
-    if share < 0.5:
-        return warmup
-    return warmup * (1 / 3 if settings.schedule == "step" else 2 * (1 - share))
+    if settings.schedule == "step":
+        return warmup * (1 if share < 0.5 else 1 / 3)
+    return warmup * min(1, 1.5 * (1 - share))
 
 
 def validate(

@@ -49,7 +49,8 @@ class Settings(BaseModel):
     encoder_learning_rate: float = Field(1e-4, ge=0, description="of the tuned backbone blocks")
     weight_decay: float = Field(0.05, ge=0, description="of AdamW, on matrices")
     schedule: Literal["linear", "step"] = Field(
-        "linear", description="from half way, linear falls to zero and step to a third"
+        "linear",
+        description="linear: to zero over the last two thirds; step: a third from half way",
     )
     warmup_steps: int = Field(0, ge=0, description="steps over which the rate rises")
     max_grad_norm: float | None = Field(None, gt=0, description="clips gradients")
