@@ -50,7 +50,8 @@ class QUANetConfig(PreTrainedConfig):
     excitation_reduction: int = 16
     detail_channels: int = 16  # of the pixel path into the CNN stream; 0 leaves it out
     cells_per_token: int = 4  # side of the density map over side of the token grid
-    density_scale: float = 60.0
+    density_scale: float = 60.0  # the streams give this multiple of the density
+    positive_density: bool = True  # a softplus on each stream; the paper leaves them linear
 
     # The paper's ablations.
     use_cnn_stream: bool = True

@@ -90,6 +90,10 @@ class T2CAdapter(nn.Module):
         return adapted
 
 
+class DensityProjection(nn.Conv2d):
+    """The 1 x 1 convolution that ends a stream."""
+
+
 class CNNStream(nn.Module):
     """Two convolutional levels with a twofold upsampling between them."""
 
@@ -116,7 +120,7 @@ class CNNStream(nn.Module):
                 nn.Conv2d(2 * detail, first, 1),
             )
         factor = config.cells_per_token // 2
-        self.head = nn.Sequential(nn.Conv2d(second, factor**2, 1), nn.PixelShuffle(factor))
+        self.head = nn.Sequential(DensityProjection(second, factor**2, 1), nn.PixelShuffle(factor))
 
     def forward(self, features: Tensor, transformer_levels: list[Tensor], pixels: Tensor) -> Tensor:
         for index, level in enumerate(self.levels):
@@ -142,7 +146,7 @@ class TransformerStream(nn.Module):
             TransformerBlock(width, config.decoder_heads, config.mlp_ratio) for _ in range(2)
         )
         self.norm = nn.LayerNorm(width)
-        self.head = nn.Sequential(nn.Conv2d(width, cells**2, 1), nn.PixelShuffle(cells))
+        self.head = nn.Sequential(DensityProjection(width, cells**2, 1), nn.PixelShuffle(cells))
 
     def forward(self, tokens: Tensor, grid: tuple[int, int]) -> tuple[Tensor, list[Tensor]]:
         levels = []
@@ -157,7 +161,7 @@ class DACDecoder(nn.Module):
 
     def __init__(self, config: QUANetConfig) -> None:
         super().__init__()
-        self.scale = config.density_scale
+        self.scale, self.positive = config.density_scale, config.positive_density
         self.cnn = CNNStream(config) if config.use_cnn_stream else None
         self.transformer = TransformerStream(config) if config.use_transformer_stream else None
         both = config.use_cnn_stream and config.use_transformer_stream
@@ -176,7 +180,8 @@ class DACDecoder(nn.Module):
             logits.append(output)
         if self.cnn is not None:
             logits.insert(0, self.cnn(tokens.mT.unflatten(2, grid), levels, pixels))
-        streams = F.softplus(torch.cat(logits, dim=1).float() + self.offset) / self.scale
+        streams = torch.cat(logits, dim=1).float()
+        streams = (F.softplus(streams + self.offset) if self.positive else streams) / self.scale
         if self.gate is None:
             return streams.mean(1), list(streams.unbind(1))
         weights = self.gate(tokens.mean(1)).float().softmax(1)

@@ -4,6 +4,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+LEAST_ENERGY = 1 / 180  # about that of one large object's Gaussian
 REGIONS = ((2, 0.5), (6, 1.0))  # a window's side in tokens, and its weight
 
 
@@ -13,15 +14,15 @@ def sum_pool(maps: Tensor, side: int) -> Tensor:
 
 
 def squared_error(density: Tensor, target: Tensor, relative: bool) -> Tensor:
-    """One term of equation 1, as a mean over cells or relative to the maps' own energy.
+    """One term of equation 1, as published or relative to the maps' own energy.
 
     The relative form weighs a photo of five objects like a photo of five hundred.
     """
-    error = (density - target).square()
+    error = (density - target).square().sum((1, 2))
     if not relative:
-        return error.mean((1, 2))
+        return error
     energy = (target.square() + density.detach().square()).sum((1, 2)) / 2
-    return error.sum((1, 2)) / (energy + 20)  # the floor is about one large object's energy
+    return error / (energy + LEAST_ENERGY)
 
 
 def counting_loss(

@@ -10,7 +10,7 @@ from transformers import PreTrainedModel, initialization
 from transformers.utils import ModelOutput
 
 from .configuration_quanet import QUANetConfig
-from .decoder_quanet import DACDecoder, InteractionBlock, mlp
+from .decoder_quanet import DACDecoder, DensityProjection, InteractionBlock, mlp
 from .encoders_quanet import BertEncoder, ClipEncoder, VisionEncoder
 from .grounding_quanet import Evidence, Grounder, Grounding, resample
 from .losses_quanet import (
@@ -89,6 +89,9 @@ class QUANetModel(PreTrainedModel):
     def _init_weights(self, module: nn.Module) -> None:
         if isinstance(module, nn.Linear | nn.Conv2d):
             initialization.normal_(module.weight, std=(2 * module.weight[0].numel()) ** -0.5)
+            if isinstance(module, DensityProjection) and not self.config.positive_density:
+                # A linear stream would silence its first, noisy maps by making all tokens alike.
+                initialization.zeros_(module.weight)
             if module.bias is not None:
                 initialization.zeros_(module.bias)
         elif isinstance(module, Grounder):
@@ -203,12 +206,9 @@ class QUANetModel(PreTrainedModel):
         mass = sum_pool(target, config.cells_per_token)
         terms = {}
         if config.counting_weight:
-            fused, truth, *streams = (
-                config.density_scale * maps for maps in (decoded.density, target, *decoded.streams)
-            )
-            streams = streams if len(streams) > 1 else []  # a lone stream is the fused map
+            streams = decoded.streams if len(decoded.streams) > 1 else []  # one is the fused map
             terms["counting"] = located * counting_loss(
-                fused, streams, truth, config.stream_weight, config.relative_counting
+                decoded.density, streams, target, config.stream_weight, config.relative_counting
             )
         if config.alignment_weight:
             photo = self.quantity_projection(image.class_token)[:, None]

@@ -38,11 +38,11 @@ def test_wording_does_not_change_the_category(text):
 def test_equation_1():
     target, fused = tensor([[[1.0, 0.0]]]), tensor([[[0.0, 1.0]]])
     streams = [tensor([[[3.0, 0.0]]]), tensor([[[1.0, 4.0]]])]
-    # Mean squared errors: 2 / 2 fused, 4 / 2 and 16 / 2 for the streams.
-    assert losses.counting_loss(fused, streams, target, 1.0, False).item() == 11
-    assert losses.counting_loss(fused, streams, target, 0.1, False).item() == pytest.approx(2)
-    # Relative: an error of 2 over a mean energy of 1 and the floor of 20.
-    assert losses.counting_loss(fused, [], target, 0.1, True).item() == pytest.approx(2 / 21)
+    # Squared errors: 2 fused, 4 and 16 for the streams.
+    assert losses.counting_loss(fused, streams, target, 1.0, False).item() == 22
+    assert losses.counting_loss(fused, streams, target, 0.1, False).item() == pytest.approx(4)
+    # Relative: an error of 2 over a mean energy of 1 and the floor of 1 / 180.
+    assert losses.counting_loss(fused, [], target, 0.1, True).item() == pytest.approx(360 / 181)
 
 
 def test_equation_2():

@@ -130,3 +130,8 @@ def test_impossible_settings_are_refused(tiny_backbones):
         QUANetConfig(format_version=99)
     with pytest.raises(ValueError, match="use_gait"):
         new_config(**tiny_backbones, use_gait=False)
+
+
+def test_linear_streams_start_from_an_empty_map(build):
+    model, processor = build(positive_density=False)
+    assert not model(**inputs(processor)).density_map.any()

@@ -70,11 +70,10 @@ class ObjectCountingPipeline(Pipeline):
 
 
 def with_aspect(density: torch.Tensor, size: tuple[int, int]) -> np.ndarray:
-    """Stretch a map of whole tokens to the photo's own aspect ratio, keeping its sum."""
+    """Stretch a map to the photo's own aspect ratio, with no negative cell and the same sum."""
     scale = max(density.shape) / max(size)
     width, height = (max(1, round(side * scale)) for side in size)
-    resized = np.array(
-        Image.fromarray(density.numpy()).resize((width, height), Image.Resampling.BILINEAR)
-    )
+    positive = Image.fromarray(density.clamp(min=0).numpy())
+    resized = np.array(positive.resize((width, height), Image.Resampling.BILINEAR))
     total = resized.sum()
-    return resized * (float(density.sum()) / total) if total > 0 else resized
+    return resized * (max(0.0, float(density.sum())) / total) if total > 0 else resized

@@ -19,6 +19,7 @@ model:
   decoder_heads: 16
   detail_channels: 0
   cells_per_token: 24  # 16 x 16 tokens give a map of 384 x 384
+  positive_density: false
   ranking_patch: 16  # 576 patches
   ranking_share: 1.0
   stream_weight: 1.0

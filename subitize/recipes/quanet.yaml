@@ -1,7 +1,7 @@
 # The shipped model: DINOv2-S with its last six blocks tuned, grounded by CLIP.
 # Its sizes are the defaults of QUANetConfig.
 exclude_sources: [bolts_washers, cells_adipocyte, cherries]  # kept new, to measure fine-tuning
-steps: 3300
+steps: 3000
 batch_size: 4
 learning_rate: 1.0e-3
 encoder_learning_rate: 3.5e-5
