@@ -135,6 +135,8 @@ class QUANetModel(PreTrainedModel):
 
     def confidence(self, presence: Tensor) -> Tensor:
         """The share of a count to keep, from its presence logit: 0 if absent, 1 if present."""
+        if not self.config.grounding_weight:  # presence was never trained
+            return torch.ones_like(presence)
         low, high = self.config.presence_range
         return ((presence.float().sigmoid() - low) / (high - low)).clamp(0, 1)
 

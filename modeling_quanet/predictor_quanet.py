@@ -10,13 +10,13 @@ from PIL import Image
 from torch import Tensor
 
 from .grounding_quanet import resample
-from .losses_quanet import sum_pool
 from .modeling_quanet import EncodedImage, QUANetModel
+from .peaks_quanet import whole_objects
 
 ZOOM_STEP = 2
 MAX_ENLARGEMENT = 4.0  # a closer look at fewer real pixels shows nothing new
-CROWDED_SHARE = 0.4  # of a tile's objects that must be short of room for it to be recounted
-CROWDED_COUNT = 6.0
+CROWDED_SHARE = 0.4  # of the objects must be short of room for a closer pass,
+CROWDED_COUNTS = (4.0, 60.0)  # but at least the first number of them, and at most the second
 KEPT_TILES = 16  # encodings kept for the next prompt, at about 20 MB each
 
 
@@ -68,7 +68,7 @@ def blend(parts: dict[Tile, Tensor], per_token: int) -> Tensor:
     return total / weight
 
 
-def enlarge(maps: Tensor, factor: int) -> Tensor:
+def enlarge(maps: Tensor, factor: int = ZOOM_STEP) -> Tensor:
     return F.interpolate(maps[None, None], scale_factor=factor, mode="bilinear")[0, 0]
 
 
@@ -98,50 +98,51 @@ class QUANetPredictor:
         tokens = self.processor.prompts([prompt])
         text, mask = self.model.text(**{k: v.to(self.model.device) for k, v in tokens.items()})
         cells, grid = self.model.config.cells_per_token, self.grid
-        passes = {
-            panel: self._count(panel, text, mask, check_presence=True) for panel in self.panels
-        }
-        density = blend({tile: maps[0] for tile, maps in passes.items()}, cells)
-        crowded = blend({tile: maps[1] for tile, maps in passes.items()}, 1)
-        confidence = blend({tile: maps[2] for tile, maps in passes.items()}, 1)
+        confidence = blend({panel: self._confidence(panel, text) for panel in self.panels}, cells)
+        if not confidence.any():
+            return confidence
+        maps = blend({panel: self._count(panel, text, mask) for panel in self.panels}, cells)
+        if not (self.processor.min_spacing and self.model.config.spacing_weight):
+            return maps[0] * confidence
 
-        while self._can_zoom(grid) and self._needs_zoom(crowded, sum_pool(density[None], cells)[0]):
+        while self._needs_zoom(maps, confidence, grid):
             grid = grid[0] * ZOOM_STEP, grid[1] * ZOOM_STEP
-            density = enlarge(density, ZOOM_STEP) / ZOOM_STEP**2
-            crowded = enlarge(crowded, ZOOM_STEP) / ZOOM_STEP**2
-            densities, still_crowded = {}, {}
-            for tile in self._tiles(grid):
-                before, tight = density[tile.cells(cells)], crowded[tile.cells()]
-                if tight.sum() > 1:
-                    densities[tile], still_crowded[tile], _ = self._count(tile, text, mask)
-                else:
-                    densities[tile], still_crowded[tile] = before, torch.zeros_like(tight)
-            density, crowded = blend(densities, cells), blend(still_crowded, 1)
-        return density * enlarge(confidence, len(density) // len(confidence))
+            crowded = enlarge(self._crowded(maps) * confidence) / ZOOM_STEP**2
+            confidence = enlarge(confidence)
+            maps = torch.stack([enlarge(maps[0]) / ZOOM_STEP**2, enlarge(maps[1]) * ZOOM_STEP])
+            parts = {
+                tile: self._count(tile, text, mask)
+                if crowded[tile.cells(cells)].sum() > 1
+                else maps[:, *tile.cells(cells)]
+                for tile in self._tiles(grid)
+            }
+            maps = blend(parts, cells)
+        density, spacing = maps.numpy()
+        return torch.from_numpy(whole_objects(density, spacing * cells)) * confidence
 
-    def _can_zoom(self, grid: tuple[int, int]) -> bool:
+    def _crowded(self, maps: Tensor) -> Tensor:
+        """The density of the objects that are short of room."""
+        density, spacing = maps
+        return density * (spacing < self.processor.min_spacing)
+
+    def _needs_zoom(self, maps: Tensor, confidence: Tensor, grid: tuple[int, int]) -> bool:
         enlargement = ZOOM_STEP * max(grid) * self.processor.patch_size / max(self.photo.size)
-        return enlargement <= MAX_ENLARGEMENT
+        crowded, total = (float((m * confidence).sum()) for m in (self._crowded(maps), maps[0]))
+        enough = min(max(CROWDED_SHARE * total, CROWDED_COUNTS[0]), CROWDED_COUNTS[1])
+        return enlargement <= MAX_ENLARGEMENT and crowded > enough
 
-    @staticmethod
-    def _needs_zoom(crowded: Tensor, mass: Tensor) -> bool:
-        return bool(crowded.sum() > max(CROWDED_COUNT, min(CROWDED_SHARE * float(mass.sum()), 60)))
+    def _confidence(self, panel: Tile, text: Tensor) -> Tensor:
+        """How far the panel holds the prompt at all, as a constant map."""
+        grounding = self.model.ground(self._encode(panel), text[:, :1])
+        value = 1.0 if grounding is None else self.model.confidence(grounding.presence).item()
+        return torch.full([n * self.model.config.cells_per_token for n in panel.shape], value)
 
-    def _count(
-        self, tile: Tile, text: Tensor, mask: Tensor, check_presence: bool = False
-    ) -> tuple[Tensor, Tensor, Tensor]:
-        """A tile's density, and on its token grid the objects short of room and the confidence."""
-        image, cells = self._encode(tile), self.model.config.cells_per_token
-        grounding = self.model.ground(image, text[:, :1])
-        confidence = torch.ones(tile.shape)
-        if check_presence and grounding is not None:
-            confidence *= self.model.confidence(grounding.presence).item()
-            if not confidence.any():
-                return enlarge(confidence, cells), confidence, confidence
-        decoded = self.model.decode(image, text, mask, grounding)
-        mass = sum_pool(decoded.density, cells)
-        crowded = mass * (decoded.log_spacing.exp() < self.processor.min_spacing)
-        return decoded.density[0].cpu(), crowded[0].cpu(), confidence
+    def _count(self, tile: Tile, text: Tensor, mask: Tensor) -> Tensor:
+        """A tile's density and its objects' spacing in tokens, as (2, H, W)."""
+        image = self._encode(tile)
+        decoded = self.model.decode(image, text, mask, self.model.ground(image, text[:, :1]))
+        spacing = enlarge(decoded.log_spacing[0], self.model.config.cells_per_token).exp()
+        return torch.stack([decoded.density[0], spacing]).cpu()
 
     def _tiles(self, grid: tuple[int, int]) -> list[Tile]:
         sides = (spans(n, self.processor.tile_side, self.processor.tile_overlap) for n in grid)

@@ -24,7 +24,8 @@ class QUANetProcessor(ProcessorMixin):
 
     Sides are in tokens of `patch_size` pixels. The first pass sees the photo with `short_side`
     tokens on its short side. The predictor cuts anything longer than `tile_side` into tiles, and
-    zooms in where objects have less than `min_spacing` tokens each; 0 turns zooming off.
+    zooms in where objects have less than `min_spacing` tokens each. With 0 it neither zooms nor
+    reads whole objects off the map.
     """
 
     tokenizer: Any

@@ -25,9 +25,9 @@ def test_the_papers_recipe_overfits_three_real_photos(benchmarks, tmp_path):
             name = shutil.copy(row["image"]["path"], folder / f"{count}.jpg").name
             print(json.dumps({"file_name": name, "objects": row["objects"]}), file=metadata)
 
-    flags = "--recipe quanet-paper --steps 130 --average-decay 0.85 --batch-size 1 --workers 0 --validations 1"
+    flags = "--recipe quanet-paper --steps 130 --average-decay 0.85 --batch-size 1"
     flags += " --encoder-learning-rate 2e-5 --warmup-steps 10 --schedule linear"
-    flags += " --validation-split train --set views.augment=false"
+    flags += " --workers 0 --validations 1 --validation-split train --set views.augment=false"
     flags += " processor.target_blur=0.2"  # spikes of sigma 1 take thousands of steps to fit
     paths = ["--data", str(folder.parent), "--output", str(tmp_path / "run")]
     train(parse_settings([*paths, *flags.split()]))

@@ -1,0 +1,52 @@
+"""Counts separate objects as whole ones, so that 12 eggs are 12 and not 13.4."""
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import ndimage
+from scipy.spatial import KDTree
+
+Map = NDArray[np.float32]
+
+BLUR = 0.15  # of an object's spacing, so that its parts merge into one peak
+BLUR_SIGMAS = (0.5, 1.0, 2.0, 4.0, 8.0)  # cells; each place gets a blend of the nearest two
+PEAK_RADIUS = 0.5  # of an object's spacing, within which a lower peak is the same object
+WHOLE = ((0.15, 0.42, 1.5, 2.5), (0.0, 1.0, 1.0, 2.5))  # a peak's mass, and what it counts as
+RESOLVED = (1.8, 3.0)  # spacing in cells over which peaks become trustworthy
+CLEAR = (0.45, 0.65)  # mass of the typical peak over which a map becomes trustworthy
+
+
+def whole_objects(density: Map, spacing: Map) -> Map:
+    """Rescale the mass around each clear peak to 1, and drop faint ones. `spacing` is in cells.
+
+    A density map places objects better than it weighs them. Where objects are too close to
+    have a peak each, or the whole map is faint, its own sum is the better guess and stays.
+    """
+    occupied = density > 1e-5
+    peaks = find_peaks(density, spacing, occupied)
+    if not len(peaks):
+        return density
+    owner = KDTree(peaks).query(np.argwhere(occupied))[1]
+    mass = np.bincount(owner, density[occupied], len(peaks))
+    whole = np.where(mass > WHOLE[0][-1], mass, np.interp(mass, *WHOLE))
+    trust = np.interp(spacing[tuple(peaks.T)], RESOLVED, (0, 1))
+    trust *= np.interp(np.average(mass, weights=mass), CLEAR, (0, 1))
+    result = np.zeros_like(density)
+    result[occupied] = density[occupied] * (1 + trust * (whole / mass - 1))[owner]
+    return result
+
+
+def find_peaks(density: Map, spacing: Map, occupied: NDArray[np.bool_]) -> NDArray[np.intp]:
+    """The row and column (N, 2) of one peak for each object."""
+    level = np.log2((BLUR * spacing).clip(BLUR_SIGMAS[0], BLUR_SIGMAS[-1]) / BLUR_SIGMAS[0])
+    smooth = np.zeros_like(density)
+    for index, sigma in enumerate(BLUR_SIGMAS):
+        if (weight := (1 - abs(level - index)).clip(0)).any():
+            smooth += weight * ndimage.gaussian_filter(density, sigma)
+    peaks = np.argwhere((smooth == ndimage.maximum_filter(smooth, 3)) & occupied)
+    peaks = peaks[np.argsort(-smooth[tuple(peaks.T)], kind="stable")]
+    kept = np.ones(len(peaks), bool)
+    radii = PEAK_RADIUS * spacing[tuple(peaks.T)]
+    for index, near in enumerate(KDTree(peaks).query_ball_point(peaks, radii)):
+        if kept[index]:
+            kept[[other for other in near if other > index]] = False
+    return peaks[kept]
