@@ -63,7 +63,7 @@ def test_shanghaitech_keeps_held_out_photos_from_training(tmp_path, names):
 @pytest.mark.parametrize(("encoding", "newline"), [("utf-8", "\n"), ("utf-8-sig", "\r\n\r\n")])
 def test_imagefolder_with_points_bare_counts_and_no_objects(tmp_path, encoding, newline):
     rows = [
-        {"objects": [{"label": "pâté", "points": [[1, 2]]}], "uncounted": ["person"]},
+        {"objects": [{"label": " Pa\u0302té", "points": [[1, 2]]}], "uncounted": ["person"]},
         {"objects": [{"label": "bead", "count": 35, "points": [], "boxes": []}], "source": "x"},
         {"objects": []},
     ]

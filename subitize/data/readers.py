@@ -2,6 +2,7 @@
 
 import json
 import math
+import unicodedata
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -122,6 +123,7 @@ def checked(entry: Row, source: str, where: str) -> Row:
     """The schema's label columns, with what can be derived filled in."""
     try:
         objects = [checked_objects(objects) for objects in entry["objects"]]
+        uncounted = [checked_label(label) for label in entry.get("uncounted") or []]
         if len({each["label"] for each in objects}) < len(objects):
             raise ValueError("a label is listed twice")
     except KeyError as error:
@@ -131,12 +133,12 @@ def checked(entry: Row, source: str, where: str) -> Row:
     return {
         "source": entry.get("source") or source,
         "objects": objects,
-        "uncounted": entry.get("uncounted") or [],
+        "uncounted": uncounted,
     }
 
 
 def checked_objects(objects: Row) -> Row:
-    label, count = objects["label"].strip(), objects.get("count")
+    label, count = checked_label(objects["label"]), objects.get("count")
     if all(objects.get(name) is None for name in ("count", "points", "boxes")):
         raise ValueError(f'"{label}" has no count, points or boxes')
     boxes = [[float(value) for value in box] for box in objects.get("boxes") or []]
@@ -148,11 +150,18 @@ def checked_objects(objects: Row) -> Row:
     if not points and count in (None, len(boxes)):
         points = [[(x1 + x2) / 2, (y1 + y2) / 2] for x1, y1, x2, y2 in boxes]
     count = len(points) if count is None else count
-    if not label or not isinstance(count, int | float) or count < 0 or count % 1:
-        raise ValueError("each entry of objects needs a label and a whole count of 0 or more")
+    if not isinstance(count, int | float) or count < 0 or count % 1:
+        raise ValueError(f'"{label}" needs a whole count of 0 or more, not {count!r}')
     if points and count != len(points):
         raise ValueError(f'"{label}" has a count of {count} but {len(points)} points')
     return {"label": label, "count": int(count), "points": points, "boxes": boxes}
+
+
+def checked_label(label: object) -> str:
+    """One spelling for a label, or "Egg" would be asked as absent from a photo of "egg"."""
+    if not isinstance(label, str) or not label.strip():
+        raise ValueError(f"a label must be text, not {label!r}")
+    return " ".join(unicodedata.normalize("NFKC", label).lower().split())
 
 
 def finite(values: list[float], length: int) -> bool:
