@@ -1,18 +1,23 @@
 """The web page: a photo and a prompt in, the count and its picture out."""
 
+from pathlib import Path
 from typing import Any
 
 import gradio as gr
 from PIL import Image
+from pillow_heif import register_heif_opener
 
 from . import load
 
+EXAMPLE = Path(__file__).parent / "examples" / "coins.png"
 LARGEST_UPLOAD = "100mb"
 QUEUE_LENGTH = 32
 FILE_LIFETIME = 1800  # seconds for which uploads and results stay on disk
 
 
 def build(counter: Any) -> gr.Blocks:
+    register_heif_opener()  # Gradio opens an upload before the counter does
+
     def run(photo: str | None, prompt: str | None) -> Any:
         if photo is None:
             raise gr.Error("Add a photo first.", print_exception=False)
@@ -47,6 +52,12 @@ def build(counter: Any) -> gr.Blocks:
                     label="Where", format="jpeg", height=420, interactive=False, elem_id="overlay"
                 )
                 number = gr.Textbox(label="Count", interactive=False, elem_id="count")
+        gr.Examples(
+            [[str(EXAMPLE), "coins"]],
+            [photo, prompt],
+            label="Example (photo: Brooklyn Museum, no known copyright restrictions)",
+            api_visibility="private",
+        )
         # One queue for both: the model runs one photo at a time.
         gr.on(
             [button.click, prompt.submit],
