@@ -50,14 +50,14 @@ def test_shanghaitech_keeps_held_out_photos_from_training(tmp_path, names):
     folder = tmp_path / names[0] / "train_data"
     for name in ("images", names[1]):
         (folder / name).mkdir(parents=True)
-    for number in (100, 101):
+    for number in (100, 101, 130):
         Image.new("RGB", (20, 20)).save(folder / "images" / f"IMG_{number}.jpg")
         info = np.empty((1, 1), object)
         info[0, 0] = {"location": np.full((number, 2), 25.0), "number": number}
         savemat(folder / names[1] / f"GT_IMG_{number}.mat", {"image_info": info})
     for data in (tmp_path, folder.parent):
-        for split, count in (("train", 100), ("validation", 101)):
-            assert [objects_of(row)[0].count for row in read(str(data), split)] == [count]
+        for split, counts in (("train", [100]), ("validation", [101, 130])):
+            assert [objects_of(row)[0].count for row in read(str(data), split)] == counts
 
 
 @pytest.mark.parametrize(("encoding", "newline"), [("utf-8", "\n"), ("utf-8-sig", "\r\n\r\n")])

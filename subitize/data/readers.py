@@ -17,7 +17,7 @@ Row = dict[str, Any]
 SPLITS = ("train", "validation", "test")
 FSC147_ANNOTATIONS = "annotation_FSC147_384.json"
 # ShanghaiTech has no validation split, so these of its training images stand in for one.
-SHANGHAITECH_HELD_OUT = {"a": range(101, 130), "b": range(36, 51)}
+SHANGHAITECH_HELD_OUT = {"a": range(101, 131), "b": range(36, 51)}
 
 
 class MissingSplitError(ValueError):
