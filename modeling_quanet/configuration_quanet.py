@@ -38,7 +38,7 @@ class QUANetConfig(PreTrainedConfig):
     reference_words: int = 0
     grounding_size: int = 32
     category_dropout: float = 0.5  # hides the text so that new words rest on grounding alone
-    presence_range: list[float] | tuple[float, ...] = (0.2, 0.4)  # counts fade in over this
+    presence_range: list[float] | tuple[float, ...] = (0.4, 0.6)  # counts fade in over this
 
     # Interaction blocks and the DAC decoder.
     hidden_size: int = 128

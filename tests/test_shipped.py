@@ -39,7 +39,8 @@ def test_a_path_an_image_an_array_and_the_bare_model_agree(counter, coins, coins
         for r in counter([coins, coins_file, str(coins_file), np.array(coins)], prompt="coins")
     ]
     output = counter.model(**counter.processor(images=coins, text="coins", return_tensors="pt"))
-    assert counts == pytest.approx([output.count.item()] * 4, rel=1e-3)
+    assert len(set(counts)) == 1
+    assert output.count.item() == pytest.approx(counts[0], rel=0.05)  # it does not read off peaks
 
 
 def test_absent_things_count_as_zero(counter, coins):
