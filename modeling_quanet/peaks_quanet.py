@@ -44,9 +44,13 @@ def find_peaks(density: Map, spacing: Map, occupied: NDArray[np.bool_]) -> NDArr
             smooth += weight * ndimage.gaussian_filter(density, sigma)
     peaks = np.argwhere((smooth == ndimage.maximum_filter(smooth, 3)) & occupied)
     peaks = peaks[np.argsort(-smooth[tuple(peaks.T)], kind="stable")]
-    kept = np.ones(len(peaks), bool)
-    radii = PEAK_RADIUS * spacing[tuple(peaks.T)]
-    for index, near in enumerate(KDTree(peaks).query_ball_point(peaks, radii)):
+    return thinned(peaks, PEAK_RADIUS * spacing[tuple(peaks.T)])
+
+
+def thinned(points: np.ndarray, radii: np.ndarray | float) -> np.ndarray:
+    """The points (N, 2) that are outside the radius of every earlier one that stays."""
+    kept = np.ones(len(points), bool)
+    for index, near in enumerate(KDTree(points).query_ball_point(points, radii)):
         if kept[index]:
             kept[[other for other in near if other > index]] = False
-    return peaks[kept]
+    return points[kept]

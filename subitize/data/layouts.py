@@ -2,7 +2,8 @@
 
 import numpy as np
 from numpy.random import Generator
-from scipy.spatial import KDTree
+
+from modeling_quanet.peaks_quanet import thinned
 
 from .schema import Floats
 
@@ -69,13 +70,7 @@ def shelves(rng: Generator, size: tuple[int, int], extent: Floats) -> Floats:
 
 def strewn(rng: Generator, points: np.ndarray, extent: Floats, upright: bool, gap: float) -> Floats:
     """Drop each point that comes within `gap` sizes of an earlier one, and turn the rest."""
-    kept = np.ones(len(points), bool)
-    for index, near in enumerate(
-        KDTree(points).query_ball_point(points, gap * np.sqrt(extent.prod()))
-    ):
-        if kept[index]:
-            kept[[other for other in near if other > index]] = False
-    points = points[kept]
+    points = thinned(points, gap * np.sqrt(extent.prod()))
     if upright:
         points = points[points[:, 1].argsort()]  # nearer things hide farther ones
     angles = rng.normal(0, 0.15 if upright else 3, len(points))
