@@ -1,7 +1,6 @@
 """Measures a counter on labelled photos."""
 
 import random
-from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,7 +9,7 @@ from typing import Any
 import numpy as np
 from datasets import Dataset
 
-from .data.schema import Floats, floats, objects_of, photo_of
+from .data.schema import Floats, floats, labels_by_source, objects_of, photo_of
 
 GAME_LEVELS = (1, 2, 3)  # level 0 is the absolute error
 CASE_COLUMNS = (
@@ -89,13 +88,6 @@ def count_cases(
                 points = each.points / floats(photo.size)
                 game = tuple(grid_error(result.density, points, level) for level in GAME_LEVELS)
             yield Case(name, row["source"], each.label, each.count, result.count, game, false)
-
-
-def labels_by_source(dataset: Dataset) -> dict[str, set[str]]:
-    vocabulary: dict[str, set[str]] = defaultdict(set)
-    for source, objects in zip(dataset["source"], dataset["objects"], strict=True):
-        vocabulary[source].update(each["label"] for each in objects)
-    return vocabulary
 
 
 def grid_error(density: Floats, points: Floats, level: int) -> float:

@@ -1,11 +1,12 @@
 """The one schema that every reader yields, and a typed view of one of its rows."""
 
 import io
+from collections import defaultdict
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from datasets import Features, Image, List, Value
+from datasets import Dataset, Features, Image, List, Value
 from numpy.typing import ArrayLike, NDArray
 from PIL.Image import Image as PILImage
 
@@ -64,3 +65,10 @@ def photo_of(row: dict[str, Any]) -> PILImage:
     """The row's photo, opened as a user's would be."""
     image = row["image"]
     return open_photo(io.BytesIO(image["bytes"]) if image["bytes"] else image["path"])
+
+
+def labels_by_source(dataset: Dataset) -> dict[str, set[str]]:
+    vocabulary: dict[str, set[str]] = defaultdict(set)
+    for source, objects in zip(dataset["source"], dataset["objects"], strict=True):
+        vocabulary[source].update(each["label"] for each in objects)
+    return vocabulary

@@ -15,7 +15,7 @@ from subitize.training.settings import ViewSettings
 
 from .compose import compose
 from .scenes import FEATURE_STRIDE, Scene, scene_of, side_by_side, stacked
-from .schema import objects_of
+from .schema import labels_by_source, objects_of
 from .sprites import Cutouts, cut_out
 
 RICH_VOCABULARY = 20  # a source with fewer labels borrows absent prompts from the others
@@ -44,14 +44,12 @@ class ViewSampler:
         self.photos, self.features, self.related = photos, features, related
         self.settings, self.first_pass = settings, short_side * FEATURE_STRIDE
         self.sources = list(photos["source"])
-        self.vocabulary: dict[str, set[str]] = {source: set() for source in self.sources}
+        self.vocabulary = labels_by_source(photos)
         self.held: list[set[str]] = []
         facts = []
         for row in photos:
             kinds = objects_of(row)
-            labels = {each.label for each in kinds}
-            self.vocabulary[row["source"]] |= labels
-            self.held.append(labels | set(row["uncounted"]))
+            self.held.append({each.label for each in kinds} | set(row["uncounted"]))
             most = max((each.count for each in kinds), default=0)
             facts.append(
                 (most, all(each.located for each in kinds), any(len(each.boxes) for each in kinds))

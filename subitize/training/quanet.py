@@ -15,9 +15,8 @@ from modeling_quanet import QUANetModel, QUANetProcessor
 from modeling_quanet.backbones_quanet import new_config, new_processor
 from modeling_quanet.prompts_quanet import category_prompt
 from subitize.data.scenes import NO_MARKS
-from subitize.data.schema import photo_of
+from subitize.data.schema import labels_by_source, photo_of
 from subitize.data.views import View, ViewSampler
-from subitize.evaluation import labels_by_source
 from subitize.loading import pretrained
 
 from .settings import Settings
