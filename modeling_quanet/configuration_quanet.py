@@ -1,10 +1,10 @@
-"""Settings of QUANet (arXiv 2507.06679). The defaults are the shipped small model's."""
+"""Settings of QUANet (arXiv 2507.06679). The defaults are a small model's."""
 
 from typing import Any
 
 from transformers import AutoConfig, PreTrainedConfig
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # a setting that version 1 lacks defaults to what version 1 did
 
 
 class QUANetConfig(PreTrainedConfig):
@@ -36,12 +36,14 @@ class QUANetConfig(PreTrainedConfig):
     # Grounding, with CLIP only.
     clip_tokens: int = 252  # CLIP sees a photo of any shape as about this many patches
     reference_words: int = 0
+    known_words: list[str] | tuple[str, ...] = ()  # trained labels, which it also knows by sight
     grounding_size: int = 32
     category_dropout: float = 0.5  # hides the text so that new words rest on grounding alone
     presence_range: list[float] | tuple[float, ...] = (0.4, 0.6)  # counts fade in over this
 
     # Interaction blocks and the DAC decoder.
     hidden_size: int = 128
+    normalize_tokens: bool = False  # keeps the photo's tokens from drowning the guidance
     interaction_blocks: int = 4
     interaction_heads: int = 4
     mlp_ratio: int = 2
@@ -70,6 +72,7 @@ class QUANetConfig(PreTrainedConfig):
     ranking_patch: int = 4  # side of a ranked patch, in cells
     relative_counting: bool = True  # divides equation 1 by the target's own energy
     regional_weight: float = 1.0
+    instance_weight: float = 0.0
     spacing_weight: float = 0.2
     grounding_weight: float = 1.0
 

@@ -21,6 +21,18 @@ from .configuration_quanet import QUANetConfig
 REMEMBERED_PROMPTS = 20_000  # 40 MB of CLIP embeddings
 
 
+def constant(values: Any, like: Tensor) -> Tensor:
+    """`like.new_tensor(values)`, without waiting for a GPU to finish its queue."""
+    return torch.tensor(values, dtype=like.dtype).to(like.device, non_blocking=True)
+
+
+def normalized(rgb: Tensor) -> Tensor:
+    """Map (..., 3, H, W) values of 0 to 255 to DINOv2's input range."""
+    rgb = rgb.float()
+    mean, std = 255 * constant([IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD], rgb)[..., None, None]
+    return (rgb - mean) / std
+
+
 class VisionEncoder(nn.Module):
     """DINOv2, read out after several blocks."""
 
@@ -102,23 +114,23 @@ class ClipEncoder(nn.Module):
         return F.normalize(clip.ln_final(last) @ clip.text_projection, dim=-1)
 
     @torch.no_grad()
-    def embed_image(self, pixel_values: Tensor) -> Tensor:
-        """Map photos, normalised as for DINOv2, to (B, 2 * C, rows, columns).
+    def embed_image(self, pixel_values: Tensor, tokens: int | None = None) -> Tensor:
+        """Map photos, normalised as for DINOv2, to about `tokens` patches (B, 2 * C, h, w).
 
         The first half of the channels is each patch's own embedding, taken from the value path
         of the last block. The second is the whole photo's, repeated, so that cropping the map
         keeps both.
         """
-        visual = self.backbone.visual
+        visual, tokens = self.backbone.visual, tokens or self.tokens
         height, width = pixel_values.shape[-2:]
-        rows = min(self.tokens, max(1, round(math.sqrt(self.tokens * height / width))))
-        columns = round(self.tokens / rows)
+        rows = min(tokens, max(1, round(math.sqrt(tokens * height / width))))
+        columns = round(tokens / rows)
         side = visual.patch_size[0]
         pixels = F.interpolate(
             pixel_values.float(), (rows * side, columns * side), mode="bicubic", antialias=True
         )
-        mean, std, clip_mean, clip_std = pixels.new_tensor(
-            [IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD, OPENAI_CLIP_MEAN, OPENAI_CLIP_STD]
+        mean, std, clip_mean, clip_std = constant(
+            [IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD, OPENAI_CLIP_MEAN, OPENAI_CLIP_STD], pixels
         )[..., None, None]
         pixels = ((pixels * std + mean - clip_mean) / clip_std).to(visual.proj.dtype)
 

@@ -2,12 +2,14 @@
 
 from typing import NamedTuple
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from .configuration_quanet import QUANetConfig
 from .decoder_quanet import mlp
+from .encoders_quanet import constant
 
 AFFINITY_TEMPERATURE = 0.07
 PROTOTYPE_SHARPNESS = (1.0, 0.3)
@@ -31,16 +33,17 @@ class Grounding(NamedTuple):
     relevance: Tensor  # (B, P, N) logit that a token shows it
     guidance: Tensor  # (B, P, N, G) for the decoder
     exemplars: Tensor  # (B, P, K, N) weights over the tokens that show it best
+    fit: Tensor  # (B, P, N) CLIP's own score, for choosing between prompts
 
 
 def resample(maps: Tensor, box: tuple[float, ...], grid: tuple[int, int]) -> Tensor:
     """Read `box` (left, top, right, bottom, each 0 to 1) of (B, C, h, w) maps onto a new grid."""
-    left, top, right, bottom = box
-    theta = [[right - left, 0, left + right - 1], [0, bottom - top, top + bottom - 1]]
-    maps = maps.float()
-    affine = maps.new_tensor(theta).expand(len(maps), 2, 3)
-    where = F.affine_grid(affine, [len(maps), 1, *grid], align_corners=False)
-    return F.grid_sample(maps, where, padding_mode="border", align_corners=False)
+    weights = []
+    for start, end, new, old in zip(box[1::-1], box[:1:-1], grid, maps.shape[2:], strict=True):
+        places = (start + (end - start) * (np.arange(new) + 0.5) / new) * old - 0.5
+        distances = abs(places.clip(0, old - 1)[:, None] - np.arange(old))
+        weights.append(constant((1 - distances).clip(0), maps))
+    return torch.einsum("bchw,yh,xw->bcyx", maps, *weights)
 
 
 class SummaryPool(nn.Module):
@@ -137,4 +140,5 @@ class Grounder(nn.Module):
             relevance=relevance[..., 0],
             guidance=torch.cat([cues / 2, verdict / 2, 4 * verdict.sigmoid() - 2], dim=-1),
             exemplars=torch.cat([exemplars, (2 * verdict.mT).softmax(-1)], dim=2),
+            fit=scores[..., :2].mean(-1),
         )

@@ -81,6 +81,18 @@ def regional_loss(density: Tensor, target: Tensor, counts: Tensor, located: Tens
     return loss / torch.maximum(counts + 5, loss.detach() / 2)
 
 
+def instance_loss(density: Tensor, target: Tensor, owners: Tensor) -> Tensor:
+    """Relative L1 error of the mass in each region that `owners` (B, H, W) numbers.
+
+    A region is one object's surroundings, so it asks that each be one, wherever its peak lies.
+    """
+    error, owners = (density - target).flatten(1), owners.flatten(1).long()
+    loss = (
+        error.new_zeros(len(error), error.shape[1] + 2).scatter_add(1, owners, error).abs().sum(1)
+    )
+    return loss / torch.maximum(target.sum((1, 2)) + 2, loss.detach() / 2)
+
+
 def spacing_loss(log_spacing: Tensor, target: Tensor, mass: Tensor) -> Tensor:
     """L1 error of the objects' log spacing, weighted by the objects in each token."""
     return ((log_spacing - target).abs() * mass).sum((1, 2)) / (mass.sum((1, 2)) + 1)

@@ -11,17 +11,19 @@ from transformers.utils import ModelOutput
 
 from .configuration_quanet import QUANetConfig
 from .decoder_quanet import DACDecoder, DensityProjection, InteractionBlock, mlp
-from .encoders_quanet import BertEncoder, ClipEncoder, VisionEncoder
+from .encoders_quanet import BertEncoder, ClipEncoder, VisionEncoder, normalized
 from .grounding_quanet import Evidence, Grounder, Grounding, resample
 from .losses_quanet import (
     balanced_cross_entropy,
     counting_loss,
     cross_stream_ranking_loss,
+    instance_loss,
     quantity_alignment_loss,
     regional_loss,
     spacing_loss,
     sum_pool,
 )
+from .recognition_quanet import RECOGNITION_CUES, Recogniser, Recognition
 
 
 @dataclass
@@ -47,6 +49,14 @@ class EncodedImage(NamedTuple):
     class_token: Tensor  # (B, C)
     tokens: Tensor  # (B, N, hidden_size), the paper's F_I
     evidence: Evidence | None
+    deep_tokens: Tensor  # (B, N, C') the last two feature blocks
+
+
+class Findings(NamedTuple):
+    """What the two helpers make of P prompts. A model may have neither."""
+
+    grounding: Grounding | None
+    recognition: Recognition | None
 
 
 class Decoded(NamedTuple):
@@ -63,6 +73,7 @@ class QUANetModel(PreTrainedModel):
     base_model_prefix = "quanet"
     main_input_name = "pixel_values"
     _supports_sdpa = True
+    _no_split_modules = ["QUANetModel"]  # noqa: RUF012
 
     def __init__(self, config: QUANetConfig) -> None:
         super().__init__(config)
@@ -72,10 +83,15 @@ class QUANetModel(PreTrainedModel):
         self.image_projection = nn.Linear(len(config.feature_blocks) * self.vision.width, width)
         self.category_projection = nn.Linear(self.text.width, width)
         self.quantity_projection = nn.Linear(self.vision.width, self.text.width)
-        self.grounder = None
+        self.token_norm = nn.LayerNorm(width) if config.normalize_tokens else nn.Identity()
+        self.grounder = self.recogniser = None
         if config.clip_config:
             self.grounder = Grounder(config, self.text.width)
             self.guidance_projection = mlp(self.grounder.guidance_size, width, width)
+        if config.clip_config and config.known_words:
+            deep = min(2, len(config.feature_blocks)) * self.vision.width
+            self.recogniser = Recogniser(len(config.known_words), self.text.width, deep)
+            self.recognition_projection = nn.Linear(RECOGNITION_CUES, width, bias=False)
         self.category_norm = nn.LayerNorm(width)
         self.interaction = nn.ModuleList(
             InteractionBlock(width, config.interaction_heads, config.mlp_ratio)
@@ -97,6 +113,8 @@ class QUANetModel(PreTrainedModel):
         elif isinstance(module, Grounder):
             initialization.zeros_(module.words)
             initialization.zeros_(module.typical)
+        elif isinstance(module, Recogniser):
+            initialization.zeros_(module.words)
         else:
             super()._init_weights(module)
 
@@ -113,46 +131,89 @@ class QUANetModel(PreTrainedModel):
             parameter.requires_grad_(self.is_trained(name))
 
     def encode_image(
-        self, pixel_values: Tensor, clip_features: Tensor | None = None
+        self,
+        pixel_values: Tensor,
+        clip_features: Tensor | None = None,
+        clip_tokens: int | None = None,
     ) -> EncodedImage:
-        """Run the image encoders. Given `clip_features` (B, 2D, h, w) save CLIP's pass."""
+        """Run the image encoders on normalised or 8-bit pixels.
+
+        Given `clip_features` (B, 2D, h, w) save CLIP's pass, and `clip_tokens` sets its size.
+        """
+        if pixel_values.dtype == torch.uint8:
+            pixel_values = normalized(pixel_values)
+        pixel_values = pixel_values.to(self.dtype)
         rows, columns = (side // self.vision.patch_size for side in pixel_values.shape[-2:])
         class_token, features = self.vision(pixel_values)
         evidence = None
         if self.grounder is not None:
             if clip_features is None:
-                clip_features = self.text.embed_image(pixel_values)
+                clip_features = self.text.embed_image(pixel_values, clip_tokens)
             if clip_features.shape[-2:] != (rows, columns):
                 clip_features = resample(clip_features, (0, 0, 1, 1), (rows, columns))
-            clip_tokens = clip_features.flatten(2).mT.to(features.dtype)
-            evidence = self.grounder.study(features[:, :, -1], clip_tokens)
-        tokens = self.image_projection(features.flatten(2))
-        return EncodedImage(pixel_values, (rows, columns), class_token, tokens, evidence)
+            described = clip_features.flatten(2).mT.to(features.dtype)
+            evidence = self.grounder.study(features[:, :, -1], described)
+        tokens = self.token_norm(self.image_projection(features.flatten(2)))
+        deep = features[:, :, -2:].flatten(2)
+        return EncodedImage(pixel_values, (rows, columns), class_token, tokens, evidence, deep)
 
-    def ground(self, image: EncodedImage, text: Tensor) -> Grounding | None:
-        """Look for (B, P, D) prompt embeddings in the photos; None for a model without CLIP."""
-        return None if self.grounder is None else self.grounder(image.evidence, text)
+    def search(self, image: EncodedImage, text: Tensor) -> Findings:
+        """Look for (B, P, D) prompt embeddings in the photos."""
+        if self.grounder is None:
+            return Findings(None, None)
+        recognition = None
+        if self.recogniser is not None:
+            recognition = self.recogniser(image.deep_tokens, self.grounder.distinctive(text))
+        return Findings(self.grounder(image.evidence, text), recognition)
+
+    def presence(self, findings: Findings) -> Tensor | None:
+        """The probability (B, P) that each photo holds each prompt, if the model can tell."""
+        grounding, recognition = findings
+        if grounding is None or not self.config.grounding_weight:
+            return None
+        logits = grounding.presence.float()
+        if recognition is not None:
+            logits = torch.where(recognition.familiar, logits.maximum(recognition.presence), logits)
+        return logits.sigmoid()
+
+    def outmatched(self, findings: Findings) -> Tensor:
+        """The probability (B, P - 1, N) that a token shows each later prompt and not the first."""
+        grounding: Any = findings.grounding
+        return (2 * (grounding.fit[:, 1:] - grounding.fit[:, :1]).float()).sigmoid()
 
     def confidence(self, presence: Tensor) -> Tensor:
-        """The share of a count to keep, from its presence logit: 0 if absent, 1 if present."""
-        if not self.config.grounding_weight:  # presence was never trained
-            return torch.ones_like(presence)
+        """The share of a count to keep: 0 if the prompt is absent, 1 if it is present."""
         low, high = self.config.presence_range
-        return ((presence.float().sigmoid() - low) / (high - low)).clamp(0, 1)
+        return ((presence - low) / (high - low)).clamp(0, 1)
 
     def decode(
-        self, image: EncodedImage, text: Tensor, mask: Tensor, grounding: Grounding | None
+        self,
+        image: EncodedImage,
+        text: Tensor,
+        mask: Tensor,
+        findings: Findings,
+        named: Tensor | None = None,
     ) -> Decoded:
-        """Count the prompt whose tokens are `text` (B, L, D), and whose grounding is the first."""
+        """Count the prompt whose tokens are `text` (B, L, D), and whose findings are the first.
+
+        Where `named` (B,) is false, or the word is new, the count rests on grounding alone.
+        """
         tokens, category = image.tokens, self.category_projection(text)
+        grounding, recognition = findings
         if grounding is not None:
             if self.training:
                 shown = torch.rand_like(mask, dtype=torch.float) >= self.config.category_dropout
                 mask = mask & shown
+            if named is not None:
+                mask = mask & named[:, None]
             exemplars = grounding.exemplars[:, 0].to(tokens.dtype) @ tokens
+            tokens = tokens + self.guidance_projection(grounding.guidance[:, 0])
+            if recognition is not None:
+                mask = mask & recognition.familiar[:, :1]
+                cues = recognition.cues() * mask[..., None]
+                tokens = tokens + self.recognition_projection(cues.to(tokens.dtype))
             category = torch.cat([category, exemplars], dim=1)
             mask = F.pad(mask, (0, exemplars.shape[1]), value=True)
-            tokens = tokens + self.guidance_projection(grounding.guidance[:, 0])
         category = self.category_norm(category)
         for block in self.interaction:
             tokens = block(tokens, category, mask)
@@ -165,23 +226,23 @@ class QUANetModel(PreTrainedModel):
         pixel_values: Tensor,
         input_ids: Tensor,
         attention_mask: Tensor,
-        clip_features: Tensor | None = None,
+        clip_tokens: int | None = None,
         labels: dict[str, Tensor] | None = None,
         **kwargs: Any,
     ) -> QUANetOutput:
         """Count in one pass. With `labels` from `QUANetProcessor`, also return the loss."""
-        image = self.encode_image(pixel_values, clip_features)
+        image = self.encode_image(pixel_values, clip_tokens=clip_tokens)
         text, mask = self.text(input_ids, attention_mask)
         prompts = text[:, :1]
         if labels is not None and "probe_input_ids" in labels:
             prompts = torch.cat([prompts, self._embed_prompts(labels, "probe")], dim=1)
-        grounding = self.ground(image, prompts)
-        decoded = self.decode(image, text, mask, grounding)
-        density, presence = decoded.density, None
-        if grounding is not None:
-            presence = grounding.presence[:, 0].float().sigmoid()
-            density = density * self.confidence(grounding.presence[:, :1, None])
-        terms = None if labels is None else self._losses(image, decoded, grounding, labels)
+        findings = self.search(image, prompts)
+        decoded = self.decode(image, text, mask, findings, (labels or {}).get("named"))
+        density, presence = decoded.density, self.presence(findings)
+        if presence is not None:
+            presence = presence[:, 0]
+            density = density * self.confidence(presence)[:, None, None]
+        terms = None if labels is None else self._losses(image, decoded, findings, labels)
         return QUANetOutput(
             loss=None if terms is None else torch.stack(list(terms.values())).sum(),
             count=density.sum((1, 2)),
@@ -200,7 +261,7 @@ class QUANetModel(PreTrainedModel):
         self,
         image: EncodedImage,
         decoded: Decoded,
-        grounding: Grounding | None,
+        findings: Findings,
         labels: dict[str, Tensor],
     ) -> dict[str, Tensor]:
         """Equation 4 and this model's further terms, each weighted and averaged over the batch."""
@@ -229,10 +290,17 @@ class QUANetModel(PreTrainedModel):
         if config.regional_weight:
             predicted = sum_pool(decoded.density, config.cells_per_token)
             terms["regional"] = regional_loss(predicted, mass, labels["count"], located)
+        if config.instance_weight:
+            terms["instance"] = located * instance_loss(decoded.density, target, labels["owners"])
         if config.spacing_weight:
             terms["spacing"] = spacing_loss(decoded.log_spacing, labels["log_spacing"], mass)
-        if config.grounding_weight and grounding is not None and "presence" in labels:
-            terms["grounding"] = balanced_cross_entropy(
-                grounding.presence.float(), labels["presence"]
-            ) + balanced_cross_entropy(grounding.relevance.float(), labels["relevance"])
+        if config.grounding_weight and findings.grounding is not None and "presence" in labels:
+            terms["grounding"] = torch.stack(
+                [
+                    balanced_cross_entropy(getattr(found, name).float(), labels[name])
+                    for found in findings
+                    if found is not None
+                    for name in ("presence", "relevance")
+                ]
+            ).sum(0)
         return {name: getattr(config, f"{name}_weight") * t.mean() for name, t in terms.items()}

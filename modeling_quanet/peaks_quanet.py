@@ -48,9 +48,13 @@ def find_peaks(density: Map, spacing: Map, occupied: NDArray[np.bool_]) -> NDArr
 
 
 def thinned(points: np.ndarray, radii: np.ndarray | float) -> np.ndarray:
-    """The points (N, 2) that are outside the radius of every earlier one that stays."""
+    return points[unshadowed(points, radii)]
+
+
+def unshadowed(points: np.ndarray, radii: np.ndarray | float) -> NDArray[np.bool_]:
+    """Which points (N, 2) are outside the radius of every earlier one that stays."""
     kept = np.ones(len(points), bool)
     for index, near in enumerate(KDTree(points).query_ball_point(points, radii)):
         if kept[index]:
             kept[[other for other in near if other > index]] = False
-    return points[kept]
+    return kept

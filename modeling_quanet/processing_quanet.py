@@ -9,12 +9,12 @@ from numpy.typing import ArrayLike
 from PIL import Image
 from torch import Tensor
 from transformers import BatchFeature, ProcessorMixin
-from transformers.image_utils import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
 
+from .encoders_quanet import normalized
 from .modeling_quanet import QUANetModel
 from .predictor_quanet import QUANetPredictor
 from .prompts_quanet import category_prompt, quantity_prompts
-from .targets_quanet import spacing_of, target_maps
+from .targets_quanet import owner_map, spacing_of, target_maps
 
 LONGEST_SIDE = 16  # times the short side's setting; a longer strip is shrunk further
 
@@ -29,6 +29,8 @@ class QUANetProcessor(ProcessorMixin):
     """
 
     tokenizer: Any
+    default_prompt = ""
+    locates = True
 
     def __init__(
         self,
@@ -79,9 +81,21 @@ class QUANetProcessor(ProcessorMixin):
             data["labels"] = self.labels(texts, [len(xy) for xy in marks], marks, sizes, grid)
         return BatchFeature(data)
 
-    def predictor(self, model: QUANetModel, photo: Image.Image) -> QUANetPredictor:
-        """Encode an RGB photo once, to count any number of prompts in it with zooming."""
-        return QUANetPredictor(model, self, photo)
+    def predictor(self, model: QUANetModel, photos: Sequence[Image.Image]) -> QUANetPredictor:
+        """Encode RGB photos once, to count any number of prompts in them with zooming."""
+        return QUANetPredictor(model, self, photos)
+
+    def check_prompts(
+        self, model: QUANetModel, texts: Sequence[str], exclude: Sequence[str]
+    ) -> None:
+        """Raise ValueError, naming the cause, if the model cannot take these."""
+        self.prompts([*texts, *exclude])
+        if both := set(map(category_prompt, texts)) & set(map(category_prompt, exclude)):
+            raise ValueError(
+                f'"{both.pop().removeprefix("a photo of ")}" is both counted and excluded.'
+            )
+        if exclude and (model.grounder is None or not model.config.grounding_weight):
+            raise ValueError("This model cannot exclude things: it was trained without grounding.")
 
     def grid_for(self, aspect: float) -> tuple[int, int]:
         """Rows and columns of the first pass over a photo whose width over height is `aspect`."""
@@ -90,21 +104,24 @@ class QUANetProcessor(ProcessorMixin):
         sides = max(1, round(long / ratio)), round(long)
         return sides if aspect >= 1 else sides[::-1]
 
-    def pixels(
-        self, photo: Image.Image, grid: tuple[int, int], box: tuple[float, ...] = (0, 0, 1, 1)
-    ) -> Tensor:
-        """Resize `box` (left, top, right, bottom, each 0 to 1) to `grid`, as (3, H, W)."""
+    def pixels(self, photo: Image.Image, grid: tuple[int, int]) -> Tensor:
+        """The whole photo on `grid`, normalised, as (3, H, W)."""
+        return self.normalize(self.resized(photo, grid, (0, 0, 1, 1)))
+
+    def resized(
+        self, photo: Image.Image, grid: tuple[int, int], box: tuple[float, ...]
+    ) -> np.ndarray:
+        """Resize `box` (left, top, right, bottom, each 0 to 1) to `grid`, as 8-bit (H, W, 3)."""
         left, top, right, bottom = np.multiply(box, photo.size * 2)
         size = grid[1] * self.patch_size, grid[0] * self.patch_size
         photo = photo if photo.mode == "RGB" else photo.convert("RGB")
         resized = photo.resize(size, Image.Resampling.BICUBIC, (left, top, right, bottom), 3.0)
-        return self.normalize(np.array(resized))
+        return np.array(resized)
 
     @staticmethod
     def normalize(rgb: np.ndarray) -> Tensor:
         """Map (H, W, 3) values of 0 to 255 to DINOv2's input range, as (3, H, W)."""
-        mean, std = torch.tensor([IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD])
-        return ((torch.from_numpy(rgb) / 255 - mean) / std).permute(2, 0, 1)
+        return normalized(torch.from_numpy(rgb).permute(2, 0, 1))
 
     def prompts(self, texts: Sequence[str]) -> dict[str, Tensor]:
         """Token ids and mask (B, L) of the category prompts."""
@@ -119,20 +136,17 @@ class QUANetProcessor(ProcessorMixin):
         grid: tuple[int, int],
     ) -> dict[str, Tensor]:
         """The `labels` of a batch. Points and sizes are in tokens, and empty for a bare count."""
+        cells = self.cells_per_token
+        marks = [(xy, spacing_of(xy, size)) for xy, size in zip(points, sizes, strict=True)]
         maps = [
-            target_maps(
-                torch.from_numpy(xy).float(),
-                torch.from_numpy(spacing_of(xy, size)),
-                grid,
-                self.cells_per_token,
-                self.target_blur,
-            )
-            for xy, size in zip(points, sizes, strict=True)
+            target_maps(torch.tensor(xy).float(), torch.tensor(room), grid, cells, self.target_blur)
+            for xy, room in marks
         ]
         prompts, factual = zip(*map(quantity_prompts, texts, counts), strict=True)
         return {
             "density": torch.stack([density for density, _ in maps]),
             "log_spacing": torch.stack([spacing for _, spacing in maps]),
+            "owners": torch.stack([owner_map(xy, room, grid, cells) for xy, room in marks]),
             "count": torch.tensor(counts, dtype=torch.float),
             "located": torch.tensor([len(xy) == n for xy, n in zip(points, counts, strict=True)]),
             "factual": torch.tensor(factual),

@@ -6,6 +6,7 @@ from bisect import bisect_right
 BIN_EDGES = (10, 20, 50, 100, 200, 500, 1000)
 INTERVALS = (1, 2, 3, 5, 10, 20, 35, 50)
 STEPS_PER_SIDE = 3
+LONGEST_PROMPT = 1000  # characters
 
 _QUESTION = re.compile(
     r"^(?:how many|count(?: all)?(?: of)?(?: the)?|(?:the )?number of|a photo of) (.+?)"
@@ -16,7 +17,12 @@ _QUESTION = re.compile(
 
 def category_of(text: str) -> str:
     """The thing that a prompt names: "How many Apples are there?" gives "apples"."""
-    words = " ".join(text.lower().split()).strip(" .?!")
+    if len(text) > LONGEST_PROMPT:
+        raise ValueError(
+            f"The prompt is too long: {len(text):,} characters, and the limit is "
+            f"{LONGEST_PROMPT:,}. Name the thing in a few words."
+        )
+    words = " ".join(text.lower().replace("_", " ").split()).strip(" .?!")
     if not any(character.isalnum() for character in words):
         raise ValueError('The prompt is empty. Name what to count, such as "apples".')
     question = _QUESTION.match(words)

@@ -1,6 +1,8 @@
 """The `subitize` command. Each command imports what it needs, so that --help is quick."""
 
 import json
+import re
+import signal
 import sys
 from contextlib import ExitStack
 from pathlib import Path
@@ -11,7 +13,15 @@ from tqdm import tqdm
 from typer import Argument, Option
 
 from . import load
-from .outputs import csv_rows, find_photos, overlay_path, require_new
+from .folders import find_photos
+from .writers import (
+    NO_POINTS,
+    CocoWriter,
+    CountsWriter,
+    PointsWriter,
+    require_new,
+    save_overlay,
+)
 
 app = typer.Typer(
     help="Count whatever you name in a photo, and see where.",
@@ -24,51 +34,87 @@ MODEL_HELP = "A shipped model, a model folder or a Hub id."
 Model = Annotated[str, Option("--model", "-m", help=MODEL_HELP)]
 Device = Annotated[str | None, Option(help="cpu or cuda. Default: cuda if there is one.")]
 AsJson = Annotated[bool, Option("--json", help="Print JSON, one object a line.")]
-Overwrite = Annotated[bool, Option("--overwrite", help="Replace an existing CSV file.")]
+RepoId = Annotated[str, Argument(help="The repository, as owner/name.")]
+Public = Annotated[bool, Option("--public", help="Make a new repository public, not private.")]
+Overwrite = Annotated[bool, Option("--overwrite", help="Replace files that exist.")]
 
 
 @app.command()
 def count(
     paths: Annotated[list[str], Argument(help="Photos, or folders to search for photos.")],
-    prompt: Annotated[list[str], Option("--prompt", "-p", help="What to count. Repeat for more.")],
+    prompt: Annotated[
+        list[str] | None, Option("--prompt", "-p", help="What to count. Repeat for more.")
+    ] = None,
+    exclude: Annotated[list[str] | None, Option(help="What to leave out. Repeat for more.")] = None,
+    region: Annotated[
+        str | None, Option(help="Count only in the box x1,y1,x2,y2 or the polygon x,y,x,y,x,y...")
+    ] = None,
     model: Model = "quanet",
     as_json: AsJson = False,
     csv: Annotated[Path | None, Option(help="Write image, prompt and count to this file.")] = None,
+    points: Annotated[Path | None, Option(help="Write image, label, x and y to this file.")] = None,
+    coco: Annotated[Path | None, Option(help="Write the points as COCO JSON to this file.")] = None,
     save: Annotated[
         Path | None, Option(help="Save a picture of each result in this folder.")
     ] = None,
+    resume: Annotated[
+        bool, Option("--resume", help="Add what the files lack, and keep the rest.")
+    ] = False,
     overwrite: Overwrite = False,
     device: Device = None,
 ) -> None:
     """Count things in photos."""
     photos = find_photos(paths, skip=save)
-    require_new(csv, overwrite)
+    wanted = {CountsWriter: csv, PointsWriter: points, CocoWriter: coco}
+    outputs = {kind: path for kind, path in wanted.items() if path}
+    check_outputs(list(outputs.values()), photos, overwrite, resume)
+    from .counting.region_counting import polygon_of
+
+    polygon = None if region is None else polygon_of(re.split(r"[\s,;]+", region.strip()))
     counter = load(model, device)
-    counter.check_prompts(prompt)
-    if save:
-        save.mkdir(parents=True, exist_ok=True)
+    prompts = list(dict.fromkeys(prompt or [counter.processor.default_prompt]))
+    counter.check_prompts(prompts, exclude or [])
+    if (points or coco) and not counter.processor.locates:
+        raise ValueError(NO_POINTS)
     failed = False
     with ExitStack() as stack:
-        write = csv and stack.enter_context(csv_rows(csv, ["image", "prompt", "count"]))
-        for photo in tqdm(photos, unit="photo", disable=None if len(photos) > 1 else True):
-            try:
-                results = counter(photo, prompt=prompt)
-            except (OSError, ValueError) as error:
-                tqdm.write(f"{photo}: {getattr(error, 'strerror', None) or error}", file=sys.stderr)
+        writers = [
+            stack.enter_context(kind(path, overwrite, resume)) for kind, path in outputs.items()
+        ]
+        if writers:
+            photos = [p for p in photos if not all(w.has(p, t) for w in writers for t in prompts)]
+        answers = counter.stream(photos, prompt=prompts, exclude=exclude, region=polygon)
+        progress = tqdm(photos, unit="photo", disable=None if len(photos) > 1 else True)
+        for photo, answer in zip(progress, answers, strict=True):
+            if isinstance(answer, Exception):
+                tqdm.write(f"{photo}: {getattr(answer, 'strerror', None) or answer}", sys.stderr)
                 failed = True
                 continue
-            for result in results:
+            for result in answer:
+                if save:
+                    save_overlay(save, photo, result)
+                for writer in writers:
+                    writer.add(photo, result)
                 row = {"image": photo, "prompt": result.prompt, "count": round(result.count, 3)}
                 tqdm.write(
                     json.dumps(row) if as_json else f"{photo}: {result.count:.0f} {result.prompt}"
                 )
                 sys.stdout.flush()
-                if write:
-                    write(row.values())
-                if save:
-                    result.overlay().save(overlay_path(save, photo, result.prompt), quality=90)
     if failed:
         raise typer.Exit(1)
+
+
+def check_outputs(outputs: list[Path], photos: list[str], overwrite: bool, resume: bool) -> None:
+    if overwrite and resume:
+        raise ValueError("--resume keeps the files and --overwrite replaces them. Choose one.")
+    if resume and not outputs:
+        raise ValueError("--resume needs the file to continue: --csv, --points or --coco.")
+    taken = {Path(photo).resolve() for photo in photos} if outputs else set()
+    for path in outputs:
+        require_new(path, overwrite or resume, "--resume or --overwrite")
+        if path.resolve() in taken:
+            raise ValueError(f"{path} is already an input or another output.")
+        taken.add(path.resolve())
 
 
 @app.command()
@@ -89,7 +135,7 @@ def evaluate(
     """Measure a model's error on labelled photos."""
     require_new(csv, overwrite)
     from .data.readers import read
-    from .evaluation import CASE_COLUMNS, count_cases, report, summarize
+    from .evaluation import CaseWriter, count_cases, report, summarize
 
     dataset = read(data, split)
     sources = list(dataset["source"])
@@ -100,12 +146,12 @@ def evaluate(
     rows = [index for index, name in enumerate(sources) if not source or name in source]
     counter, cases = load(model, device), []
     with ExitStack() as stack:
-        write = csv and stack.enter_context(csv_rows(csv, CASE_COLUMNS))
+        table = stack.enter_context(CaseWriter(csv, overwrite)) if csv else None
         progress = tqdm(rows, unit="photo", disable=None)
         for case in count_cases(counter, dataset, progress, absent_prompts, min_count):
             cases.append(case)
-            if write:
-                write(case.row())
+            if table:
+                table.write_rows([case.row()])
     metrics = summarize(cases)
     print(json.dumps(metrics) if as_json else f"{model} on {data}, {split}\n{report(metrics)}")
 
@@ -117,17 +163,40 @@ def export(
     compact: Annotated[
         bool, Option("--compact", help="Only the trained tensors, in float16, as models ship.")
     ] = False,
+    onnx: Annotated[bool, Option("--onnx", help="ONNX graphs, which run without PyTorch.")] = False,
 ) -> None:
     """Write a model to a folder, backbones included, to load it with no network."""
     if folder.exists() and any(folder.iterdir()):
         raise FileExistsError(f"{folder} is not empty.")
+    if compact and onnx:
+        raise ValueError("Choose one of --compact and --onnx.")
     from .loading import save_compact
 
     counter = load(model, "cpu")
-    if compact:
+    if onnx:
+        from .onnx_export import save_onnx
+
+        save_onnx(counter, folder)
+    elif compact:
         save_compact(counter, folder)
     else:
         counter.save_pretrained(folder)
+
+
+@app.command()
+def push(
+    model: Annotated[str, Argument(help=MODEL_HELP)], repo_id: RepoId, public: Public = False
+) -> None:
+    """Upload a model's complete package to the Hugging Face Hub."""
+    print(load(model, "cpu").push_to_hub(repo_id, private=not public))
+
+
+@app.command()
+def deploy(repo_id: RepoId, public: Public = False) -> None:
+    """Upload the demo, with the shipped weights, as a Hugging Face Space."""
+    from . import hub
+
+    print(hub.deploy(repo_id, private=not public))
 
 
 @app.command()
@@ -146,6 +215,7 @@ def demo(
 
 
 def main() -> None:
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that files are closed whole
     try:
         app()
     except (OSError, ValueError) as error:

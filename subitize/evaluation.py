@@ -9,21 +9,11 @@ from typing import Any
 import numpy as np
 from datasets import Dataset
 
-from .data.schema import Floats, floats, labels_by_source, objects_of, photo_of
+from .data.schema import Floats, Objects, floats, labels_by_source, objects_of, photo_of
+from .writers import CsvWriter
 
+EMPTY_PHOTO_LABELS = 3
 GAME_LEVELS = (1, 2, 3)  # level 0 is the absolute error
-CASE_COLUMNS = (
-    "image",
-    "source",
-    "prompt",
-    "truth",
-    "count",
-    "error",
-    "game1",
-    "game2",
-    "game3",
-    "absent_count",
-)
 METRIC_NAMES = {
     "cases": "Photo and label pairs",
     "mae": "MAE",
@@ -34,6 +24,13 @@ METRIC_NAMES = {
     "constant_guess": "Best constant guess",
     "constant_mae": "... its MAE",
 }
+
+
+class CaseWriter(CsvWriter):
+    columns = (
+        *("image", "source", "prompt", "truth", "count", "error"),
+        *("game1", "game2", "game3", "absent_count"),
+    )
 
 
 @dataclass(frozen=True)
@@ -49,7 +46,7 @@ class Case:
     absent_count: float | None  # the mean answer to classes that the photo does not hold
 
     def row(self) -> list[object]:
-        """The values of CASE_COLUMNS."""
+        """The values of `CaseWriter.columns`."""
         figures = self.count, self.count - self.truth, *(self.game or [None] * 3), self.absent_count
         rounded = [None if figure is None else round(figure, 3) for figure in figures]
         return [self.image, self.source, self.prompt, self.truth, *rounded]
@@ -71,6 +68,10 @@ def count_cases(
         row = dataset[index]
         kinds = [each for each in objects_of(row) if each.label not in row["uncounted"]]
         held = {each.label for each in kinds} | set(row["uncounted"])
+        if not held:  # a photo of nothing tests its source's labels, or a few of them
+            labels = sorted(vocabulary[row["source"]])[:EMPTY_PHOTO_LABELS]
+            kinds = [Objects(label, 0, np.zeros((0, 2)), np.zeros((0, 4))) for label in labels]
+            held = set(labels)
         if not (kinds := [each for each in kinds if each.count >= min_count]):
             continue
         absent = sorted(vocabulary[row["source"]] - held)

@@ -9,12 +9,13 @@ from typing import Any
 import torch
 from safetensors import SafetensorError
 from safetensors.torch import load_file, save_file
-from transformers.utils import logging
+from transformers import PreTrainedConfig
+from transformers.utils import cached_file, logging
 
-from modeling_quanet import QUANetConfig, QUANetModel, QUANetProcessor
-from modeling_quanet.backbones_quanet import backbone_tensors, download, new_processor
-
+from .counting.card_counting import details_in
 from .counting.pipeline_counting import TASK, ObjectCountingPipeline
+from .families import FAMILIES
+from .folders import is_hub_id
 
 SHIPPED = Path(__file__).parent / "weights"
 TRAINED_FILE = "trained.safetensors"
@@ -23,32 +24,35 @@ PROCESSOR_FILE = "processor_config.json"
 CODE_SETTINGS = {"auto_map", "custom_pipelines", "processor_class"}  # a compact model has no code
 
 
-def load_counter(name: str, device: str | None = None) -> ObjectCountingPipeline:
+def load_counter(name: str, device: Any = None) -> ObjectCountingPipeline:
     shipped = {path.parent.name: path.parent for path in SHIPPED.glob(f"*/{TRAINED_FILE}")}
     folder = shipped.get(name, Path(name))
-    is_hub_id = not folder.exists() and name.count("/") == 1 and not name.startswith((".", "/"))
-    if not is_hub_id and not (folder / CONFIG_FILE).is_file():
+    if not is_hub_id(name) and not (folder / CONFIG_FILE).is_file():
         raise FileNotFoundError(
             f"{name} is not a shipped model ({', '.join(shipped)}), a folder with a config.json "
             "or a Hub id like owner/name."
         )
-    source = name if is_hub_id else str(folder)
-    settings, _ = QUANetConfig.get_config_dict(source)
-    if settings.get("model_type") != QUANetConfig.model_type:
+    source = name if is_hub_id(name) else str(folder)
+    settings, _ = PreTrainedConfig.get_config_dict(source)
+    if (family := FAMILIES.get(settings.get("model_type", ""))) is None:
         raise ValueError(
             f"{name} is not a counting model: its type is {settings.get('model_type')}."
         )
-    config = QUANetConfig.from_dict(settings)
+    config = family.config_class.from_dict(settings)
     try:
         if (folder / TRAINED_FILE).exists():
             model = assemble(config, load_file(folder / TRAINED_FILE), name)
-            processor = new_processor(config, **json.loads((folder / PROCESSOR_FILE).read_bytes()))
+            options = json.loads((folder / PROCESSOR_FILE).read_bytes())
+            processor = family.new_processor(config, **options)
         else:
             model = load_whole(name, source, config=config, use_safetensors=True)
-            processor = QUANetProcessor.from_pretrained(source, trust_remote_code=False)
+            processor = family.processor_class.from_pretrained(source, trust_remote_code=False)
     except SafetensorError as error:
         raise ValueError(f"The weights of {name} are damaged: {error}") from error
-    return counter_for(model, processor, device)
+    counter = counter_for(model, processor, device)
+    card = cached_file(source, "README.md", _raise_exceptions_for_missing_entries=False)
+    counter.card = details_in(card)
+    return counter
 
 
 def counter_for(model: Any, processor: Any, device: Any = None) -> ObjectCountingPipeline:
@@ -57,7 +61,7 @@ def counter_for(model: Any, processor: Any, device: Any = None) -> ObjectCountin
     return ObjectCountingPipeline(model, processor=processor, task=TASK, device=device)
 
 
-def assemble(config: QUANetConfig, trained: dict[str, torch.Tensor], name: str) -> QUANetModel:
+def assemble(config: Any, trained: dict[str, torch.Tensor], name: str) -> Any:
     """Put trained tensors on the pretrained backbones."""
     model = load_whole(name, None, config=config, state_dict={**pretrained(config), **trained})
     # A tuned block that the file lacks would otherwise pass as the backbone's own.
@@ -68,23 +72,35 @@ def assemble(config: QUANetConfig, trained: dict[str, torch.Tensor], name: str) 
     return model
 
 
-def pretrained(config: QUANetConfig) -> dict[str, torch.Tensor]:
-    download(config, with_clip=bool(config.clip_config))  # while progress bars still show
+def untrained(config: Any) -> Any:
+    """A model with its pretrained backbones and a random start for the rest."""
+    model = FAMILIES[config.model_type].model_class(config)
+    state, backbones = model.state_dict(), pretrained(config)
+    fresh = {
+        name: state[name] for name in state.keys() - backbones.keys() if model.is_trained(name)
+    }
+    model.load_state_dict(fresh | backbones)
+    return model
+
+
+def pretrained(config: Any) -> dict[str, torch.Tensor]:
+    family = FAMILIES[config.model_type]
+    family.folders(config)  # downloads while progress bars still show
     with quiet():
-        return backbone_tensors(config)
+        return family.backbone_tensors(config)
 
 
-def load_whole(name: str, source: str | None, **arguments: Any) -> QUANetModel:
+def load_whole(name: str, source: str | None, config: Any, **arguments: Any) -> Any:
     """`from_pretrained`, but a tensor that does not fit is an error, not a random start."""
     with quiet(keep_bars=source is not None and not Path(source).exists()):
-        loaded: Any = QUANetModel.from_pretrained(
+        model, report = FAMILIES[config.model_type].model_class.from_pretrained(
             source,
+            config=config,
             output_loading_info=True,
             ignore_mismatched_sizes=True,
             dtype=torch.float32,
             **arguments,
         )
-    model, report = loaded
     for fault in ("missing", "mismatched", "unexpected"):
         if keys := sorted(map(str, report[f"{fault}_keys"])):
             raise ValueError(

@@ -49,7 +49,7 @@ def test_a_broken_file_is_named_and_the_rest_are_counted(run, coins, tmp_path):
     assert code == 1
     assert "a broken.jpg: This is not an image" in err
     assert len(out.splitlines()) == len(rows(tmp_path / "out.csv")) == 3
-    assert [Image.open(p).width for p in (tmp_path / "in" / "pictures").iterdir()] == [640] * 3
+    assert [Image.open(p).width for p in (tmp_path / "in" / "pictures").iterdir()] == [1024] * 3
 
 
 def test_users_text_stays_text(run, coins_file, tmp_path):

@@ -11,7 +11,8 @@ from hypothesis import strategies as st
 from PIL import Image
 from scipy.io import savemat
 
-from subitize.data.readers import MissingSplitError, checked_objects, read, read_hub
+from subitize.data.readers import MissingSplitError, read, read_hub
+from subitize.data.rows import checked_objects
 from subitize.data.schema import FEATURES, objects_of, photo_of
 from subitize.data.views import ViewSampler
 from subitize.training.settings import ViewSettings
@@ -126,7 +127,7 @@ def test_views_never_ask_a_held_uncounted_or_related_label_as_absent(ball_folder
             "uncounted": ["man"],
         },
         *(
-            {"file_name": "1.png", "objects": [{"label": k, "count": 4}]}
+            {"file_name": "1.png", "objects": [{"label": k, "count": 4}], "source": k}
             for k in ("cattle", "man", "egg")
         ),
     ]
@@ -138,7 +139,7 @@ def test_views_never_ask_a_held_uncounted_or_related_label_as_absent(ball_folder
         "egg": {"egg"},
     }
     settings = ViewSettings(absent_share=0.5, mosaic_share=0.2, composed_share=0.2)
-    sampler = ViewSampler(read(str(tmp_path), "train"), None, related, settings, 8)
+    sampler = ViewSampler(read(str(tmp_path), "train"), [], related, settings, 112)
     views = [sampler.draw(np.random.default_rng(seed), (112, 84)) for seed in range(120)]
     assert {view.scene.image.size for view in views} == {(112, 84)}
     assert {view.real for view in views} == {True, False}

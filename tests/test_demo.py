@@ -41,5 +41,5 @@ def test_a_visitor_counts_a_photo(address, counter, coins_file):
             str(count), timeout=60_000
         )
         expect(page.locator("#overlay img")).to_have_js_property(
-            "naturalWidth", 640, timeout=30_000
+            "naturalWidth", 1024, timeout=30_000
         )

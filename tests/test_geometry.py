@@ -7,29 +7,28 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
-from modeling_quanet.predictor_quanet import Tile, blend, spans
 from modeling_quanet.targets_quanet import target_maps
+from modeling_quanet.tiles_quanet import Tile, blend, spans
 from subitize.counting.pipeline_counting import with_aspect
 from subitize.counting.points_counting import locate
-from subitize.data.compose import compose
+from subitize.data.compose import composed
+from subitize.data.cutouts import Cutouts
 from subitize.data.scenes import Marks, Scene, side_by_side, stacked
-from subitize.data.sprites import Cutouts
 
 seeds = st.integers(0, 2**32 - 1)
 
 
 def spot_scene(rng, size=(140, 112)):
-    """One white spot, with its point and with features that hold each cell's own x and y."""
+    """One white spot, with its point."""
     point = rng.uniform(0.4, 0.6, 2) * size
     x, y = np.meshgrid(np.arange(size[0]) + 0.5, np.arange(size[1]) + 0.5)
     pixels = 255 * np.exp(-((x - point[0]) ** 2 + (y - point[1]) ** 2) / 18)
     marks = Marks(1, np.float32([point]), np.float32([[6, 6]]))
-    features = torch.tensor(np.stack([x - point[0], y - point[1]])).float()
-    return Scene(Image.fromarray(pixels.astype(np.uint8)).convert("RGB"), {"spot": marks}, features)
+    return Scene(Image.fromarray(pixels.astype(np.uint8)).convert("RGB"), {"spot": marks})
 
 
 @given(seeds, st.lists(st.sampled_from(["mirrored", "transposed"]), max_size=3))
-def test_points_and_features_move_with_pixels(seed, moves):
+def test_points_move_with_pixels(seed, moves):
     rng = np.random.default_rng(seed)
     scene = spot_scene(rng).crop((*rng.uniform(0, 25, 2), *rng.uniform(95, 112, 2)), (224, 168))
     for move in moves:
@@ -38,10 +37,6 @@ def test_points_and_features_move_with_pixels(seed, moves):
     centre = [np.average(axis + 0.5, weights=weights) for axis in np.indices(weights.shape)[::-1]]
     (point,) = scene.marks["spot"].points
     assert point == pytest.approx(centre, abs=0.3)
-    row, column = np.unravel_index(
-        scene.features.norm(dim=0).argmin().item(), scene.features.shape[1:]
-    )
-    assert point == pytest.approx([14 * column + 7, 14 * row + 7], abs=7.1)
 
 
 @given(seeds)
@@ -121,13 +116,11 @@ def test_there_are_as_many_points_as_the_rounded_count(seed, count):
 @given(seeds)
 def test_composed_scenes_are_seeded_and_mark_points_inside(seed):
     def scene():
-        backdrop = Scene(Image.new("RGB", (140, 112), "green"), {}, torch.zeros(4, 8, 10))
-        kind = Cutouts("tile", [np.ones((20, 30, 4), np.float32)], torch.ones(4))
-        return compose(np.random.default_rng(seed), backdrop, [kind])
+        kind = Cutouts("tile", [np.full((20, 30, 4), 255, np.uint8)])
+        return composed(np.random.default_rng(seed), Image.new("RGB", (140, 112), "green"), [kind])
 
     first, again = scene(), scene()
     marks = first.marks["tile"]
     assert first.image == again.image
     assert marks.located
     assert ((marks.points >= 0) & (marks.points <= (140, 112))).all()
-    assert first.features.any() or marks.count == 0

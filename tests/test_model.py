@@ -6,7 +6,7 @@ from conftest import TINY_HEAD, TINY_VISION, discs
 from transformers import AutoModel, AutoProcessor
 
 from modeling_quanet import QUANetConfig, QUANetModel
-from modeling_quanet.backbones_quanet import new_config, new_processor
+from subitize.families import QUANet
 
 POINTS = [[[20, 20], [60, 40], [90, 70]], [[50, 50]]]
 TINY_CLIP = {
@@ -21,10 +21,11 @@ def build(request, tiny_backbones):
     def build(**settings):
         torch.manual_seed(0)
         if request.param == "bert":
-            config = new_config(**tiny_backbones, **settings)
+            config = QUANet.new_config(**tiny_backbones, **settings)
         else:
             vision = {"model_type": "dinov2", **TINY_VISION}
             grounding = {"clip_config": TINY_CLIP, "clip_tokens": 12, "reference_words": 30}
+            grounding |= {"known_words": ["ball"], "normalize_tokens": True}
             always = {"presence_range": [-1, 0]}
             config = QUANetConfig(
                 vision_config=vision, **grounding, **always, **TINY_HEAD, **settings
@@ -32,8 +33,9 @@ def build(request, tiny_backbones):
         model = QUANetModel(config).eval()
         if model.grounder is not None:
             model.grounder.words.normal_()
+            model.recogniser.words.normal_(std=9)
         model.freeze_backbones()
-        return model, new_processor(config, short_side=6)
+        return model, QUANet.new_processor(config, short_side=6)
 
     return build
 
@@ -129,7 +131,7 @@ def test_impossible_settings_are_refused(tiny_backbones):
     with pytest.raises(ValueError, match="Upgrade"):
         QUANetConfig(format_version=99)
     with pytest.raises(ValueError, match="use_gait"):
-        new_config(**tiny_backbones, use_gait=False)
+        QUANet.new_config(**tiny_backbones, use_gait=False)
 
 
 def test_linear_streams_start_from_an_empty_map(build):

@@ -30,7 +30,7 @@ def test_counts_and_locates_real_coins(counter, coins):
     assert result.points.shape == (round(result.count), 2)
     rows = np.histogram(result.points[:, 1], [0, 90, 160, 230, 303])[0]
     assert rows == pytest.approx([6] * 4, abs=1)
-    assert result.overlay().size == (640, 505)
+    assert result.overlay().size == (1024, 808)
 
 
 def test_a_path_an_image_an_array_and_the_bare_model_agree(counter, coins, coins_file):

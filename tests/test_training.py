@@ -30,7 +30,7 @@ def flags(tiny_backbones, ball_folder, tmp_path):
         "validations": 1,
         "model": tiny_backbones,
         "processor": {"short_side": 6, "min_spacing": 0},
-        "views": {"sides": [6, 8], "mosaic_share": 0.2, "composed_share": 0.3},
+        "views": {"sides": [6, 8], "mosaic_share": 0.2, "composed_share": 0.3, "drawn_share": 1},
     }
     (tmp_path / "tiny.yaml").write_text(yaml.safe_dump(recipe))
 
@@ -140,7 +140,8 @@ def test_bad_flags_are_refused(flags, bad):
 def test_the_default_recipe_runs_under_accelerate_and_writes_a_complete_model(
     ball_folder, tmp_path
 ):
-    arguments = ["--data", ball_folder, "--output", tmp_path, "--steps", "2", "--validations", "1"]
+    arguments = ["--data", ball_folder, "--output", tmp_path, "--steps", "2", "--batch-size", "2"]
+    arguments += ["--validation-photos", "1", "--set", "processor.min_spacing=0"]
     subprocess.run(
         [*LAUNCH, ROOT / "train_accelerate.py", "--recipe", "quanet", *arguments], check=True
     )

@@ -1,10 +1,14 @@
 """Opens whatever a user calls a photo as an upright 8-bit RGB image."""
 
 import os
-from typing import IO
+from collections import deque
+from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from itertools import islice
+from typing import IO, Any
 
 import numpy as np
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 from pillow_heif import register_heif_opener
 
 Photo = str | os.PathLike[str] | IO[bytes] | Image.Image | np.ndarray
@@ -17,7 +21,9 @@ def open_photo(photo: Photo) -> Image.Image:
     if isinstance(photo, np.ndarray):
         return as_rgb(from_array(photo))
     if isinstance(photo, Image.Image):
-        return as_rgb(photo)
+        return as_rgb(
+            photo, copy=True
+        )  # the result must not change when the caller draws on theirs
     if not isinstance(photo, str | os.PathLike) and not hasattr(photo, "read"):
         raise TypeError(f"A photo is a path, a PIL image or an array, not {type(photo).__name__}.")
     register_heif_opener()
@@ -30,12 +36,41 @@ def open_photo(photo: Photo) -> Image.Image:
         raise ValueError(f"The photo is over the limit of {MAX_PIXELS:,} pixels.") from error
 
 
-def as_rgb(image: Image.Image) -> Image.Image:
+def opened_groups(photos: Iterable[Photo], size: int) -> Iterator[list[Any]]:
+    """Groups of up to `size` open photos, fewer if they are large; a bad one gives its error.
+
+    For groups of several, threads decode the next photos while the caller counts.
+    """
+
+    def attempt(photo: Photo) -> Image.Image | Exception:
+        try:
+            return open_photo(photo)
+        except (OSError, ValueError, SyntaxError, EOFError) as error:  # all of Pillow's
+            return error
+
+    if size == 1:
+        yield from ([attempt(photo)] for photo in photos)
+        return
+    waiting, group, pixels = iter(photos), [], 0
+    with ThreadPoolExecutor(8) as pool:
+        ahead = deque(pool.submit(attempt, photo) for photo in islice(waiting, size // 2))
+        while ahead:
+            group.append(image := ahead.popleft().result())
+            ahead.extend(pool.submit(attempt, photo) for photo in islice(waiting, 1))
+            pixels += image.width * image.height if isinstance(image, Image.Image) else 0
+            if len(group) == size or pixels > 2 * MAX_PIXELS or not ahead:
+                yield group
+                group, pixels = [], 0
+
+
+def as_rgb(image: Image.Image, copy: bool = False) -> Image.Image:
     if not 0 < image.width * image.height <= MAX_PIXELS:
         raise ValueError(
             f"The photo is {image.width} x {image.height}; it must have 1 to {MAX_PIXELS:,} pixels."
         )
-    image = ImageOps.exif_transpose(image)
+    image.load()
+    if copy or image.getexif().get(ExifTags.Base.Orientation, 1) != 1:
+        image = ImageOps.exif_transpose(image)
     if image.mode.startswith(("I", "F")):
         image = Image.fromarray(eight_bit(np.asarray(image)))
     if image.has_transparency_data:
@@ -59,3 +94,11 @@ def eight_bit(values: np.ndarray) -> np.ndarray:
         raise ValueError("Pixel values must be finite and not negative.")
     full = 1 if top <= 1 else 2 ** max(8, int(top).bit_length()) - 1
     return (values * np.float32(255 / full)).round().astype(np.uint8)
+
+
+def upright_size(path: os.PathLike[str]) -> tuple[int, int]:
+    """The width and height that `open_photo` would give, from the file's header."""
+    register_heif_opener()
+    with Image.open(path) as image:
+        turned = image.format != "TIFF" and image.getexif().get(ExifTags.Base.Orientation, 1) > 4
+        return (image.height, image.width) if turned else image.size

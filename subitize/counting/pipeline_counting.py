@@ -1,72 +1,194 @@
 """The `object-counting` pipeline, through which every interface counts."""
 
 import os
-from collections.abc import Sequence
+import tempfile
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
+from huggingface_hub import HfApi, try_to_load_from_cache
 from PIL import Image
+from torch.nn.attention import SDPBackend, sdpa_kernel
 from transformers import Pipeline
 from transformers.dynamic_module_utils import custom_object_save
 
-from .photo_counting import Photo, open_photo
+from .card_counting import card_text, details_in
+from .photo_counting import Photo, open_photo, opened_groups
+from .region_counting import polygon_of, within
 from .result_counting import CountResult
 
 TASK = "object-counting"
+GPU_PHOTOS = 32  # counted together; a CPU gains nothing from more than one
+# Not cuDNN's, which compiles again for each new shape of photo.
+ATTENTION = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
 Prompts = str | Sequence[str]
+
+
+@dataclass
+class OpenPhotos:
+    """Photos that keep their encodings from one call of a counter to the next."""
+
+    images: list[Image.Image]
+    predictor: Any = None
 
 
 class ObjectCountingPipeline(Pipeline):
     """`counter(photo, prompt="apples")` returns a `CountResult`.
 
     A list of prompts gives a list of results from one encoding of the photo, and a list of photos
-    gives a list of those answers.
+    gives a list of those answers. `exclude` names things to leave out, and `region` is a box
+    x1, y1, x2, y2 or a polygon of x, y pairs, in the upright photo's pixels.
     """
 
     _load_processor: Any = True
     _load_image_processor: Any = False
     _load_feature_extractor: Any = False
     _load_tokenizer: Any = False
+    processor: Any
+    card: str | None = None  # the model card's account of these weights
 
-    def __call__(self, inputs: Any, prompt: Prompts | None = None, **kwargs: Any) -> Any:  # type: ignore[override]
-        if isinstance(inputs, list | tuple):
-            return [self(photo, prompt, **kwargs) for photo in inputs]
-        return super().__call__(inputs, prompt=prompt, **kwargs)
+    def __call__(self, inputs: Any, prompt: Prompts | None = None, **options: Any) -> Any:  # type: ignore[override]
+        if isinstance(inputs, list | tuple | Iterator) and not hasattr(inputs, "read"):
+            answers = map(raised, self.stream(inputs, prompt=prompt, **options))
+            return answers if isinstance(inputs, Iterator) else list(answers)
+        photos = inputs if isinstance(inputs, OpenPhotos) else self.open(inputs)
+        return raised(self._count(photos, prompt=prompt, **options)[0])
 
-    def _sanitize_parameters(self, prompt: Prompts | None = None) -> tuple[dict[str, Any], ...]:  # type: ignore[override]
-        return {} if prompt is None else {"prompt": prompt}, {}, {}
+    def open(self, photo: Photo) -> OpenPhotos:
+        """A photo to pass to later calls, which then do not encode it again."""
+        return OpenPhotos([open_photo(photo)])
 
-    def preprocess(self, photo: Photo, prompt: Prompts = "") -> dict[str, Any]:  # type: ignore[override]
-        prompts = [prompt] if isinstance(prompt, str) else list(prompt)
-        self.check_prompts(prompts)
-        return {"image": open_photo(photo), "prompts": prompts, "single": isinstance(prompt, str)}
+    def stream(self, photos: Iterable[Photo], **options: Any) -> Iterator[Any]:
+        """Yield each photo's answer, or the error that it gave, holding few photos at a time."""
+        for group in opened_groups(photos, 1 if self.device.type == "cpu" else GPU_PHOTOS):
+            images = [each for each in group if isinstance(each, Image.Image)]
+            answers = iter(self._count(OpenPhotos(images), **options) if images else [])
+            yield from (each if isinstance(each, Exception) else next(answers) for each in group)
 
-    def check_prompts(self, prompts: Sequence[str]) -> None:
+    def _count(self, photos: OpenPhotos, **options: Any) -> Any:
+        self.call_count = 0  # or the base class would advise batching, which is done here
+        return super().__call__(photos, **options)
+
+    def _sanitize_parameters(  # type: ignore[override]
+        self, prompt: Prompts | None = None, exclude: Prompts | None = None, region: Any = None
+    ) -> tuple[dict[str, Any], ...]:
+        options = {"prompt": prompt, "exclude": exclude, "region": region}
+        return {name: value for name, value in options.items() if value is not None}, {}, {}
+
+    def preprocess(  # type: ignore[override]
+        self,
+        photos: OpenPhotos,
+        prompt: Prompts | None = None,
+        exclude: Prompts = (),
+        region: Any = None,
+    ) -> dict[str, Any]:
+        prompt = self.processor.default_prompt if prompt is None else prompt
+        prompts, exclude = (
+            [text] if isinstance(text, str) else list(text) for text in (prompt, exclude)
+        )
+        self.check_prompts(prompts, exclude)
+        return {
+            "photos": photos,
+            "prompts": prompts,
+            "exclude": exclude,
+            "polygon": None if region is None else polygon_of(region),
+            "single": isinstance(prompt, str),
+        }
+
+    def check_prompts(self, prompts: Sequence[str], exclude: Sequence[str] = ()) -> None:
         """Raise ValueError, naming the cause, if the model cannot take one of these."""
-        processor: Any = self.processor
-        processor.prompts(prompts or [""])
+        if odd := [text for text in (*prompts, *exclude) if not isinstance(text, str)]:
+            raise TypeError(f"A prompt is text, not {type(odd[0]).__name__}.")
+        self.processor.check_prompts(self.model, prompts or [""], exclude)
 
     def _forward(self, inputs: dict[str, Any]) -> dict[str, Any]:  # type: ignore[override]
-        processor: Any = self.processor
-        predictor = processor.predictor(self.model, inputs["image"])
-        return {**inputs, "maps": [predictor.density(prompt) for prompt in inputs["prompts"]]}
+        photos, device = inputs["photos"], self.model.device.type
+        halved = device == "cuda" and self.model.dtype == torch.float32
+        halved = halved and torch.cuda.is_bf16_supported(including_emulation=False)
+        with torch.autocast(device, torch.bfloat16, enabled=halved), sdpa_kernel(ATTENTION):
+            if photos.predictor is None:
+                photos.predictor = self.processor.predictor(self.model, photos.images)
+            maps = [
+                photos.predictor.densities(text, inputs["exclude"]) for text in inputs["prompts"]
+            ]
+        return {**inputs, "maps": maps}
 
-    def postprocess(self, outputs: dict[str, Any]) -> CountResult | list[CountResult]:  # type: ignore[override]
-        image, results = outputs["image"], []
-        for prompt, raw in zip(outputs["prompts"], outputs["maps"], strict=True):
-            density = with_aspect(raw, image.size)
-            results.append(CountResult(prompt, float(density.sum()), density, image))
-        return results[0] if outputs["single"] else results
+    def postprocess(self, outputs: dict[str, Any]) -> list[Any]:  # type: ignore[override]
+        """For each photo its answer, or an error that concerns it alone."""
+        answers: list[Any] = []
+        for index, image in enumerate(outputs["photos"].images):
+            try:
+                results = [
+                    self._result(prompt, maps[index], image, outputs["polygon"])
+                    for prompt, maps in zip(outputs["prompts"], outputs["maps"], strict=True)
+                ]
+                answers.append(results[0] if outputs["single"] else results)
+            except ValueError as error:
+                answers.append(error)
+        return answers
+
+    def _result(
+        self, prompt: str, raw: torch.Tensor, image: Image.Image, polygon: Any
+    ) -> CountResult:
+        density, locates = with_aspect(raw, image.size), self.processor.locates
+        if polygon is not None:
+            density = within(density, polygon, image.size, by_object=locates)
+        return CountResult(prompt, float(density.sum()), density, image, locates, polygon)
 
     def save_pretrained(self, save_directory: str | os.PathLike[str], **kwargs: Any) -> None:
-        """Write a complete model, with the processor and code that the base class leaves out."""
-        processor: Any = self.processor
+        """Write a complete model, with the processor, code and card that the base class omits."""
+        details = self.details()
         impl = f"{__name__.rpartition('.')[2]}.{type(self).__name__}"
         self.model.config.custom_pipelines = {TASK: {"impl": impl, "pt": ["AutoModel"]}}
         self.model.save_pretrained(save_directory, **kwargs)
-        processor.save_pretrained(save_directory)
+        self.processor.save_pretrained(save_directory)
         custom_object_save(self, save_directory)
+        card = card_text(self.model.config, details, "PATH_OR_HUB_ID")
+        Path(save_directory, "README.md").write_text(card, "utf-8")
+
+    def details(self) -> str | None:
+        """What the model's card says of its data, terms and errors."""
+        if self.card is not None or not (source := self.model.name_or_path):
+            return self.card
+        if Path(source).is_dir():
+            return details_in(Path(source, "README.md"))
+        cached = try_to_load_from_cache(source, "README.md")
+        return details_in(cached if isinstance(cached, str) else None)
+
+    def push_to_hub(  # type: ignore[override]
+        self,
+        repo_id: str,
+        *,
+        private: bool | None = True,
+        token: str | bool | None = None,
+        **options: Any,
+    ) -> Any:
+        """Upload the complete package, and nothing else. A new repository is private by default.
+
+        `options`, such as `commit_message`, go to `huggingface_hub.upload_folder`.
+        """
+        api, config = HfApi(token=token), self.model.config
+        repo_id = api.create_repo(repo_id, private=private is not False, exist_ok=True).repo_id
+        local = {k: v for k, v in vars(config).items() if k.endswith("_backbone") and "@" not in v}
+        with tempfile.TemporaryDirectory() as folder:
+            try:
+                config.update({key: Path(path).name for key, path in local.items()})
+                self.save_pretrained(folder)
+            finally:
+                config.update(local)
+            Path(folder, "README.md").write_text(
+                card_text(config, self.details(), repo_id), "utf-8"
+            )
+            return api.upload_folder(repo_id=repo_id, folder_path=folder, **options)
+
+
+def raised(answer: Any) -> Any:
+    if isinstance(answer, Exception):
+        raise answer
+    return answer
 
 
 def with_aspect(density: torch.Tensor, size: tuple[int, int]) -> np.ndarray:

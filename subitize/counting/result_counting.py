@@ -5,11 +5,10 @@ from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image, ImageDraw, ImageOps
+from PIL import Image
 
+from .overlay_counting import draw_dots, draw_outline, draw_regional_counts, glowing
 from .points_counting import locate
-
-OVERLAY_SIDES = 640, 2048  # the long side is brought into this range, so that dots can be seen
 
 
 @dataclass(frozen=True, eq=False)
@@ -20,33 +19,26 @@ class CountResult:
     count: float
     density: NDArray[np.float32] = field(repr=False)  # spans the photo; sums to the count
     image: Image.Image = field(repr=False)  # the upright photo
+    locates: bool = field(default=True, repr=False)  # whether the map tells individuals apart
+    region: NDArray[np.float32] | None = field(default=None, repr=False)  # the counted polygon
 
     @cached_property
-    def points(self) -> NDArray[np.float32]:
+    def points(self) -> NDArray[np.float32] | None:
         """(N, 2) x, y in the upright photo's pixels, where N is the rounded count."""
         scale = np.divide(self.image.size, self.density.shape[::-1], dtype=np.float32)
-        return locate(self.density) * scale
+        return locate(self.density) * scale if self.locates else None
 
-    def overlay(self) -> Image.Image:
-        """The photo with the density as a glow and a dot on each object."""
-        longest = max(self.image.size)
-        scale = float(np.clip(longest, *OVERLAY_SIDES)) / longest
-        size = max(1, round(self.image.width * scale)), max(1, round(self.image.height * scale))
-        picture = self.image.resize(size, reducing_gap=3.0)
-        if not len(self.points):
-            return picture
+    def overlay(self, numbers: bool = True) -> Image.Image:
+        """The photo with the density as a glow, and a dot on each object or regional counts.
 
-        # Full strength is the density at a typical object, not at the one densest spot.
-        typical = np.square(self.density).sum() / self.density.sum()
-        strength = (self.density / (1.5 * typical)).clip(0, 1)
-        heat = Image.fromarray((255 * strength).astype(np.uint8)).resize(size)
-        glow = ImageOps.colorize(heat, "#5b21b6", "#fde047", mid="#f43f5e")
-        picture.paste(glow, mask=heat.point(lambda value: min(160, 1.3 * value)))
-
-        draw = ImageDraw.Draw(picture)
-        radius = float(
-            np.clip(np.sqrt(np.prod(size) / len(self.points)) / 12, 1.5, max(size) / 160)
-        )
-        for x, y in (self.points * scale).tolist():
-            draw.circle((x, y), radius, fill="white", outline="black", width=round(radius / 3))
+        Dots carry their place in `points`, from 1, if `numbers` is set and they have room.
+        """
+        picture = glowing(self.image, self.density)
+        scale = np.divide(picture.size, self.image.size)
+        if self.region is not None:
+            draw_outline(picture, self.region * scale)
+        if self.points is None:
+            draw_regional_counts(picture, self.density)
+        elif len(self.points):
+            draw_dots(picture, self.points * scale, numbers)
         return picture

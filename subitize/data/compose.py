@@ -1,77 +1,114 @@
 """Composed scenes: sprites pasted on a background, with exact labels and any density."""
 
+import math
 from collections.abc import Sequence
 
 import cv2
 import numpy as np
-import torch
 from numpy.random import Generator
 from PIL import Image
-from torch import Tensor
 
 from . import layouts
+from .cutouts import Cutouts
 from .scenes import Marks, Scene
 from .schema import Floats, floats
-from .sprites import Cutouts, drawn_shape, random_colour
+from .shapes import drawn_shape, random_colour
 
 LEAST_VISIBLE = 0.22  # share of an object that must show for it to count
+# Drawn things have no true name, so they teach counting where CLIP has only a vague idea.
+SHAPE_NAMES = ("balls", "beads", "buttons", "caps", "circles", "dots", "objects", "pills", "sweets")
+BAR_NAMES = ("bars", "books", "boxes", "planks")
 
 
-def compose(rng: Generator, backdrop: Scene, kinds: Sequence[Cutouts]) -> Scene:
-    """Fill a scene of the backdrop's size with one kind of object, or two.
+def composed(rng: Generator, backdrop: Image.Image, kinds: Sequence[Cutouts]) -> Scene:
+    """Fill a scene with cut-outs of the first kind, and mix in or strew the others."""
+    size, photo = backdrop.size, np.asarray(backdrop, np.float32) / 255
+    sprites = [[sprite / np.float32(255) for sprite in kind.sprites] for kind in kinds]
+    few = rng.random() < 0.25
+    groups = [arrange(rng, size, aspect_of(sprites[0][0]), few, kinds[0].side)]
+    for kind in kinds[1:]:
+        if rng.random() < 0.5:  # of the same size and in the same places, so hard to tell apart
+            taken = rng.random(len(groups[0])) < rng.uniform(0.2, 0.6)
+            groups = [groups[0][~taken], *groups[1:], groups[0][taken]]
+        else:
+            groups.append(arrange(rng, size, 1, rng.random() < 0.7, kind.side))
+    canvas = photo.copy() if few and rng.random() < 0.7 else background(rng, photo)
+    labels = [kind.label for kind in kinds]
+    return render(rng, canvas, labels, sprites, groups, rng.choice([0.02, 0.08, 0.15]), True)
 
-    A kind is pasted as its own cut-outs, or as drawn shapes that borrow its label and features.
-    """
-    size = backdrop.image.size
-    photo = np.asarray(backdrop.image, np.float32) / 255
-    canvas = background(rng, photo)
-    drawn = not kinds[0].sprites or (len(kinds) == 1 and rng.random() < 0.55)
-    bars = drawn and rng.random() < 0.2
-    if drawn:
-        corner = rng.integers(0, min(size) // 2, 2)
-        textures = [np.roll(photo, 40 * i, 1)[corner[0] :, corner[1] :][:64, :64] for i in range(6)]
-        seeds = (
-            rng.integers(2**32, size=6) if bars or rng.random() < 0.1 else [rng.integers(2**32)] * 2
-        )
-        sprites = [
-            [
-                drawn_shape(np.random.default_rng(s), t, bars)
-                for s, t in zip(seeds, textures, strict=False)
-            ]
-        ]
+
+def drawn(rng: Generator, backdrop: Image.Image) -> Scene:
+    """Fill a scene with made-up shapes, textured from the backdrop."""
+    size, photo = backdrop.size, np.asarray(backdrop, np.float32) / 255
+    bars = rng.random() < 0.2
+    seeds = rng.integers(2**32, size=6) if bars or rng.random() < 0.1 else [rng.integers(2**32)] * 2
+    sprites = []
+    for seed in seeds:
+        top, left = rng.integers(0, min(size) // 2, 2)
+        sprites.append(drawn_shape(np.random.default_rng(seed), photo[top:, left:][:64, :64], bars))
+    if bars:
+        width = np.exp(rng.uniform(np.log(5), np.log(26)))
+        extent = floats([width, min(0.8 * size[1], width * rng.uniform(4, 14))])
+        layout = layouts.shelves(rng, size, extent)
     else:
-        sprites = [kind.sprites for kind in kinds]
-    layout = arrange(rng, size, sprites[0][0], drawn, bars)
-    which = (rng.random(len(layout)) < rng.uniform(0.2, 0.6)) * (len(sprites) - 1)
+        aspect = rng.choice([1, 1, rng.uniform(0.6, 1), rng.uniform(0.2, 0.6)])
+        layout = arrange(rng, size, aspect, False, None)
+    label, tint = (
+        str(rng.choice(BAR_NAMES if bars else SHAPE_NAMES)),
+        rng.choice([0.02, 0.06, 0.45]),
+    )
+    return render(rng, background(rng, photo), [label], [sprites], [layout], tint, False)
 
-    owner = np.full(canvas.shape[:2], -1, np.int32)
-    areas = np.ones(len(layout))
-    tint = rng.choice([0.02, 0.06, 0.45]) if drawn else rng.choice([0.02, 0.08])
+
+def render(
+    rng: Generator,
+    canvas: Floats,
+    labels: list[str],
+    sprites: list[list[Floats]],
+    groups: list[Floats],
+    tint: float,
+    keep_shape: bool,
+) -> Scene:
+    """Paste each label's sprites at its group's places, and mark those that still show."""
+    layout = np.concatenate(groups)
+    which = np.repeat(np.arange(len(groups)), [len(group) for group in groups])
+    if len(groups) > 1:  # large things go behind, or they would hide everything
+        depth = np.log(layout[:, 2:4].prod(1)) + rng.normal(0, 1, len(layout))
+        layout, which = layout[np.argsort(-depth)], which[np.argsort(-depth)]
+    choices = [
+        [prepared(sprite, 1.4 * np.median(group[:, 2:4].max(1))) for sprite in kind]
+        if len(group)
+        else []
+        for kind, group in zip(sprites, groups, strict=True)
+    ]
+    owner, areas = np.full(canvas.shape[:2], -1, np.int32), np.ones(len(layout))
     shadow = rng.uniform(0.15, 0.6) if rng.random() < 0.6 else 0
-    if len(layout):
-        side = 1.5 * np.median(layout[:, 2:4], axis=0)
-        sprites = [[shrunk(sprite, side) for sprite in choices] for choices in sprites]
-    for index, (place, kind) in enumerate(zip(layout, which, strict=True)):
-        sprite = sprites[kind][rng.integers(len(sprites[kind]))]
-        gains = np.append(rng.lognormal(0, tint, 3) * rng.lognormal(0, 0.07), 1).astype(np.float32)
-        sprite = np.minimum(sprite[:, :: rng.choice([1, -1]) if not drawn else 1] * gains, 1)
-        areas[index] = paste(canvas, owner, index, sprite, place, shadow)
+    gains = floats(
+        rng.lognormal(0, tint, (len(layout), 3)) * rng.lognormal(0, 0.07, (len(layout), 1))
+    )
+    mirrored = keep_shape and rng.random() < 0.6
+    for index, (kind, (pick, flip)) in enumerate(
+        zip(which, rng.random((len(layout), 2)), strict=True)
+    ):
+        sprite, cover = choices[kind][int(pick * len(choices[kind]))]
+        if keep_shape:
+            side, stretch = math.sqrt(layout[index, 2] * layout[index, 3]), aspect_of(sprite) ** 0.5
+            layout[index, 2:4] = side * stretch, side / stretch
+        sprite = sprite[:, ::-1] if mirrored and flip < 0.5 else sprite
+        paste(canvas, owner, index, sprite, layout[index], gains[index], shadow)
+        areas[index] = cover * layout[index, 2] * layout[index, 3]
 
     ys, xs = np.nonzero(owner >= 0)
     shown, sum_x, sum_y = (np.bincount(owner[ys, xs], w, len(layout)) for w in (None, xs, ys))
-    points = np.column_stack([sum_x, sum_y]) / shown.clip(1)[:, None] + 0.5
-    centred = ((layout[:, :2] >= 0) & (layout[:, :2] < size)).all(1)
-    marks, features = {}, backdrop.features
-    for number, kind in enumerate(kinds[: len(sprites)]):
+    points = floats(np.column_stack([sum_x, sum_y]) / shown.clip(1)[:, None] + 0.5)
+    centred = ((layout[:, :2] >= 0) & (layout[:, :2] < canvas.shape[1::-1])).all(1)
+    marks = {}
+    for number, label in enumerate(labels):
         counted = (which == number) & centred & (shown > LEAST_VISIBLE * areas)
-        marks[kind.label] = Marks(
-            int(counted.sum()), points[counted].astype(np.float32), layout[counted, 2:4]
-        )
-        if features is not None and kind.features is not None:
-            features = painted(rng, features, kind.features, np.append(which, -1)[owner] == number)
+        marks[label] = Marks(int(counted.sum()), points[counted], layout[counted, 2:4])
     if rng.random() < 0.6:
         canvas = cv2.GaussianBlur(canvas, (0, 0), rng.uniform(0.3, 0.8))
-    return Scene(Image.fromarray((canvas.clip(0, 1) * 255).astype(np.uint8)), marks, features)
+    return Scene(Image.fromarray(cv2.convertScaleAbs(canvas, alpha=255)), marks)
 
 
 def background(rng: Generator, photo: Floats) -> Floats:
@@ -87,77 +124,72 @@ def background(rng: Generator, photo: Floats) -> Floats:
 
 
 def arrange(
-    rng: Generator, size: tuple[int, int], sprite: Floats, drawn: bool, bars: bool
+    rng: Generator, size: tuple[int, int], aspect: float, few: bool, cut_at: float | None
 ) -> Floats:
-    """Choose the objects' size and layout."""
-    if rng.random() < 0.03:
+    """Choose the objects' size and layout. `cut_at` is a cut-out's own side, or None if drawn."""
+    if rng.random() < 0.02:
         return np.zeros((0, 5), np.float32)
-    if bars:
-        width = np.exp(rng.uniform(np.log(5), np.log(26)))
-        extent = floats([width, min(0.8 * size[1], width * rng.uniform(4, 14))])
-        layout = layouts.shelves(rng, size, extent)
-    else:
-        aspect = (
-            rng.choice([1, 1, rng.uniform(0.6, 1), rng.uniform(0.2, 0.6)])
-            if drawn
-            else sprite.shape[1] / sprite.shape[0]
-        )
-        smallest = 4.5 if drawn else 8
-        side = smallest * (min(size) / 2.4 / smallest) ** rng.beta(1.8, 1.25)
-        extent = floats([side * aspect**0.5, side / aspect**0.5])
-        pattern = (layouts.lattice, layouts.scatter, layouts.pile)[
-            rng.integers(3 if side > 9 else 2)
-        ]
-        layout = pattern(rng, size, extent, upright=not drawn and rng.random() < 0.6)
-    if not bars and rng.random() < 0.4:
+    drawn, largest = cut_at is None, min(min(size) / 2.4, 2.2 * (cut_at or math.inf))
+    smallest = 4.5 if drawn else 16 if few else 8
+    side = smallest * (largest / smallest) ** rng.beta(1.8, 1.25)
+    extent = floats([side * aspect**0.5, side / aspect**0.5])
+    patterns = (layouts.lattice, layouts.scatter, layouts.pile)[: 3 if side > 9 else 2]
+    pattern = layouts.handful if few else patterns[rng.integers(len(patterns))]
+    layout = pattern(rng, size, extent, upright=not drawn and rng.random() < (0.9 if few else 0.6))
+    if rng.random() < 0.4:
         layout = layouts.in_perspective(rng, layout, size)
     reach = layout[:, 2:4].max(1, keepdims=True) / 2
     return layout[((layout[:, :2] > -reach) & (layout[:, :2] < size + reach)).all(1)]
 
 
-def shrunk(sprite: Floats, largest: Floats) -> Floats:
-    """Reduce a sprite beforehand, since warping alone would alias."""
-    width, height = np.minimum(sprite.shape[1::-1], np.ceil(largest)).astype(int)
-    return cv2.resize(sprite, (width, height), interpolation=cv2.INTER_AREA)
+def aspect_of(sprite: Floats) -> float:
+    return sprite.shape[1] / sprite.shape[0]
+
+
+def prepared(sprite: Floats, longest: float) -> tuple[Floats, float]:
+    """An RGBA sprite, premultiplied and reduced so that warping does not alias, and its cover."""
+    scale = min(1, longest / max(sprite.shape[:2]))
+    size = [math.ceil(side * scale) for side in sprite.shape[1::-1]]
+    premultiplied = np.dstack([sprite[..., :3] * sprite[..., 3:], sprite[..., 3]])
+    return cv2.resize(premultiplied, size, interpolation=cv2.INTER_AREA), sprite[..., 3].mean()
 
 
 def paste(
-    canvas: Floats, owner: np.ndarray, index: int, sprite: Floats, place: Floats, shadow: float
-) -> float:
-    """Draw one sprite, mark the pixels that it covers as its own, and return its whole area."""
+    canvas: Floats,
+    owner: np.ndarray,
+    index: int,
+    sprite: Floats,
+    place: Floats,
+    gains: Floats,
+    shadow: float,
+) -> None:
+    """Draw one prepared sprite, and mark the pixels that it covers as its own."""
     x, y, width, height, angle = place.tolist()
-    cos, sin = np.cos(angle), np.sin(angle)
+    cos, sin = math.cos(angle), math.sin(angle)
     offset = max(1, round(0.08 * min(width, height)))
     across = (abs(cos) * width + abs(sin) * height) / 2 + offset + 1
     down = (abs(sin) * width + abs(cos) * height) / 2 + offset + 1
     left, right = max(0, int(x - across)), min(canvas.shape[1], int(x + across) + 1)
     top, bottom = max(0, int(y - down)), min(canvas.shape[0], int(y + down) + 1)
-    if right > left and bottom > top:
-        linear = np.array([[cos, -sin], [sin, cos]]) * [
-            width / sprite.shape[1],
-            height / sprite.shape[0],
-        ]
-        shift = [x - left - 0.5, y - top - 0.5] - linear @ (np.array(sprite.shape[1::-1]) - 1) / 2
-        premultiplied = sprite.copy()
-        premultiplied[..., :3] *= sprite[..., 3:]
-        warped = cv2.warpAffine(
-            premultiplied, np.column_stack([linear, shift]), (right - left, bottom - top)
+    if right <= left or bottom <= top:
+        return
+    rows, columns = sprite.shape[:2]
+    a, b, c, d = (
+        cos * width / columns,
+        -sin * height / rows,
+        sin * width / columns,
+        cos * height / rows,
+    )
+    shift_x = x - left - (1 + a * (columns - 1) + b * (rows - 1)) / 2
+    shift_y = y - top - (1 + c * (columns - 1) + d * (rows - 1)) / 2
+    matrix = np.array([[a, b, shift_x], [c, d, shift_y]])
+    warped = cv2.warpAffine(sprite, matrix, (right - left, bottom - top))
+    region, alpha = canvas[top:bottom, left:right], warped[..., 3]
+    kept = 1 - alpha
+    if shadow:
+        kept[offset:, offset:] *= (
+            1 - shadow * cv2.blur(alpha, (2 * offset + 1,) * 2)[:-offset, :-offset]
         )
-        region, alpha = canvas[top:bottom, left:right], warped[..., 3:]
-        if shadow:
-            cast = cv2.blur(alpha, (2 * offset + 1,) * 2)[:-offset, :-offset, None]
-            region[offset:, offset:] *= 1 - shadow * cast
-        region[:] = region * (1 - alpha) + warped[..., :3]
-        owner[top:bottom, left:right][alpha[..., 0] > 0.4] = index
-    return float(sprite[..., 3].mean()) * width * height
-
-
-def painted(rng: Generator, features: Tensor, kind: Tensor, mask: np.ndarray) -> Tensor:
-    """Stand in for a CLIP pass: blend in a kind's features, as coarsely as CLIP sees."""
-    side = int(rng.integers(5, 16))
-    cover = cv2.resize(mask.astype(np.float32), (side, side), interpolation=cv2.INTER_AREA)
-    cover = (cover ** rng.uniform(0.25, 0.6) * rng.normal(0.9, 0.12, cover.shape)).clip(0, 1)
-    local = torch.from_numpy(cv2.resize(cover, (features.shape[2], features.shape[1]))).float()
-    overall = torch.full_like(local, rng.uniform(0.4, 0.9) * mask.any())
-    weights = torch.stack([local, overall]).repeat_interleave(len(kind) // 2, dim=0)
-    return features.lerp(kind[:, None, None], weights)
+    region *= cv2.cvtColor(kept, cv2.COLOR_GRAY2RGB)
+    region += cv2.transform(warped, np.eye(3, 4, dtype=np.float32) * gains[:, None])
+    owner[top:bottom, left:right][alpha > 0.4] = index

@@ -54,6 +54,14 @@ def pile(rng: Generator, size: tuple[int, int], extent: Floats, upright: bool) -
     return strewn(rng, points, extent, upright, gap=rng.uniform(0.5, 0.8))
 
 
+def handful(rng: Generator, size: tuple[int, int], extent: Floats, upright: bool) -> Floats:
+    """A few things, apart or in a group, as in an everyday photo."""
+    points = rng.uniform(0.05, 0.95, (rng.geometric(0.25), 2)) * size
+    if rng.random() < 0.5:
+        points = points[0] + rng.normal(size=points.shape) * extent * [1.3, 0.4]
+    return strewn(rng, points, extent, upright, gap=0.45)
+
+
 def shelves(rng: Generator, size: tuple[int, int], extent: Floats) -> Floats:
     """Long thin things packed in rows, like books."""
     rows = []

@@ -1,23 +1,22 @@
-"""Readers that turn a folder or a Hub id into a `datasets.Dataset` in the one schema."""
+"""Turns a folder or a Hub id into a `datasets.Dataset` in the one schema."""
 
 import json
-import math
-import unicodedata
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any
 
 from datasets import Dataset, Image, get_dataset_split_names, load_dataset
-from scipy.io import loadmat
+from scipy.io.matlab import MatReadError
 
+from subitize.folders import is_hub_id, photos_in
+
+from . import published
+from .exports import coco_files, read_coco, read_yolo, yolo_names
+from .names import SPLIT_WORDS
+from .rows import Row, checked, photo_row
 from .schema import FEATURES
-
-Row = dict[str, Any]
+from .tables import read_table
 
 SPLITS = ("train", "validation", "test")
-FSC147_ANNOTATIONS = "annotation_FSC147_384.json"
-# ShanghaiTech has no validation split, so these of its training images stand in for one.
-SHANGHAITECH_HELD_OUT = {"a": range(101, 131), "b": range(36, 51)}
 
 
 class MissingSplitError(ValueError):
@@ -29,27 +28,81 @@ def read(data: str, split: str) -> Dataset:
     split = "validation" if split == "val" else split
     if split not in SPLITS:
         raise ValueError(f'The split is train, validation or test, not "{split}".')
-    folder = Path(data).resolve()
-    if not folder.exists():
-        if data.count("/") != 1 or data.startswith((".", "/", "~")):
-            raise FileNotFoundError(f"{data} is neither a folder nor a Hub id like owner/name.")
+    if is_hub_id(data):
         return read_hub(data, split)
-    if (folder / FSC147_ANNOTATIONS).exists():
-        rows = read_fsc147(folder, split)
-    elif any(folder.glob("*/metadata.jsonl")):
-        rows = read_imagefolder(folder, split)
-    elif parts := [path.parent for path in sorted(folder.glob("*/train_data"))]:
-        rows = (row for part in parts for row in read_shanghaitech(part, split))
-    elif (folder / "train_data").exists():
-        rows = read_shanghaitech(folder, split)
-    else:
-        raise ValueError(
-            f"{data} is not in a known layout: expected {FSC147_ANNOTATIONS} (FSC-147), "
-            "SPLIT/metadata.jsonl (imagefolder) or train_data/ (ShanghaiTech)."
+    return as_dataset(labelled_rows(folder_of(data), split), data, split)
+
+
+def read_unlabelled(data: str) -> Dataset:
+    """The photos that may be trained on, with no label opened.
+
+    That is a benchmark's training split, or a folder's photos less those in a subfolder that is
+    named for validation or test.
+    """
+    if is_hub_id(data):
+        photos = load_dataset(data, split="train").select_columns("image")
+        blank = {"source": data, "objects": [], "uncounted": []}
+        return photos.cast_column("image", Image(decode=False)).map(
+            lambda _: blank, features=FEATURES
         )
+    folder = folder_of(data)
+    if (entries := published.entries(folder, "train")) is not None:
+        paths = [entry.photo for entry in entries]
+    else:
+        paths = [
+            photo
+            for photo in photos_in(folder)
+            if SPLIT_WORDS.keys().isdisjoint(map(str.lower, photo.relative_to(folder).parts))
+        ]
+    return as_dataset(
+        (photo_row(p, {"objects": []}, folder.name, data) for p in paths), data, "train"
+    )
+
+
+def folder_of(data: str) -> Path:
+    if not Path(data).is_dir():
+        raise FileNotFoundError(f"{data} is neither a folder nor a Hub id like owner/name.")
+    return Path(data).resolve()
+
+
+def as_dataset(rows: Iterable[Row], data: str, split: str) -> Dataset:
     if not (table := list(rows)):
         raise MissingSplitError(f"{data} has no photos in its {split} split.")
     return Dataset.from_list(table, features=FEATURES)
+
+
+def labelled_rows(folder: Path, split: str) -> Iterable[Row]:
+    if (entries := published.entries(folder, split)) is not None:
+        return map(published_row, entries)
+    if any(folder.glob("*/metadata.jsonl")):
+        return read_imagefolder(folder, split)
+    tables = [p for p in sorted(folder.glob("[!.~]*")) if p.suffix.lower() in (".csv", ".tsv")]
+    points = [path for path in tables if path.stem.lower() == "points"]
+    if not points and (names := yolo_names(folder)):
+        return read_yolo(folder, names, split)
+    if not points and (documents := coco_files(folder)):
+        return read_coco(folder, documents, split)
+    if len(tables := points or tables) > 1:
+        raise ValueError(
+            f"{folder} holds {' and '.join(path.name for path in tables)}. Keep one of them there, "
+            "or name the one with points points.csv."
+        )
+    if tables:
+        return read_table(tables[0], folder) if split == "train" else []
+    raise ValueError(
+        f"{folder} has no labels in a known layout: a points.csv, a CSV of counts, a COCO JSON "
+        "file, a YOLO data.yaml, SPLIT/metadata.jsonl, or a published benchmark's own."
+    )
+
+
+def published_row(entry: published.Entry) -> Row:
+    if not entry.label_file.exists():
+        raise FileNotFoundError(f"{entry.photo} has no label file {entry.label_file}.")
+    try:
+        objects = entry.objects(entry.label_file)
+    except (KeyError, ValueError, MatReadError) as error:
+        raise ValueError(f"{entry.label_file} cannot be read: {error}.") from error
+    return photo_row(entry.photo, {"objects": [objects]}, entry.source, str(entry.label_file))
 
 
 def read_hub(name: str, split: str) -> Dataset:
@@ -66,25 +119,6 @@ def read_hub(name: str, split: str) -> Dataset:
     )
 
 
-def read_fsc147(folder: Path, split: str) -> Iterator[Row]:
-    annotations = json.loads((folder / FSC147_ANNOTATIONS).read_bytes())
-    splits = json.loads((folder / "Train_Test_Val_FSC_147.json").read_bytes())
-    lines = (folder / "ImageClasses_FSC147.txt").read_text("utf-8-sig").splitlines()
-    labels = dict(line.split(maxsplit=1) for line in lines if line.strip())
-    for name in splits.get("val" if split == "validation" else split, []):
-        if name not in annotations or name not in labels:
-            raise ValueError(
-                f"{folder}: {name} is in the {split} split but has no points or class."
-            )
-        corners = annotations[name].get("box_examples_coordinates", [])
-        objects = {
-            "label": labels[name],
-            "points": annotations[name]["points"],
-            "boxes": [[*min(box), *max(box)] for box in corners],
-        }
-        yield photo_row(folder / "images_384_VarV2" / name, {"objects": [objects]}, "fsc147", name)
-
-
 def read_imagefolder(folder: Path, split: str) -> Iterator[Row]:
     for name in ("validation", "val") if split == "validation" else (split,):
         metadata = folder / name / "metadata.jsonl"
@@ -99,70 +133,3 @@ def read_imagefolder(folder: Path, split: str) -> Iterator[Row]:
             except (ValueError, KeyError, TypeError) as error:
                 raise ValueError(f'{where}: expected a JSON object with a "file_name".') from error
             yield photo_row(photo, entry, folder.name, where)
-
-
-def read_shanghaitech(part: Path, split: str) -> Iterator[Row]:
-    letter = "b" if "part_b" in part.name.lower() else "a"
-    folder = part / ("test_data" if split == "test" else "train_data")
-    labels = {int(path.stem.split("_")[-1]): path for path in folder.glob("ground?truth/GT_*.mat")}
-    for number, path in sorted(labels.items()):
-        if split == "test" or (number in SHANGHAITECH_HELD_OUT[letter]) == (split == "validation"):
-            points = loadmat(path)["image_info"][0, 0][0, 0][0].tolist()
-            entry = {"objects": [{"label": "people", "points": points}]}
-            photo = folder / "images" / f"IMG_{number}.jpg"
-            yield photo_row(photo, entry, f"shanghaitech_{letter}", str(path))
-
-
-def photo_row(photo: Path, entry: Row, source: str, where: str) -> Row:
-    if not photo.is_file():
-        raise FileNotFoundError(f"{where}: the photo {photo} does not exist.")
-    return {"image": {"path": str(photo), "bytes": None}, **checked(entry, source, where)}
-
-
-def checked(entry: Row, source: str, where: str) -> Row:
-    """The schema's label columns, with what can be derived filled in."""
-    try:
-        objects = [checked_objects(objects) for objects in entry["objects"]]
-        uncounted = [checked_label(label) for label in entry.get("uncounted") or []]
-        if len({each["label"] for each in objects}) < len(objects):
-            raise ValueError("a label is listed twice")
-    except KeyError as error:
-        raise ValueError(f"{where}: {error} is missing.") from error
-    except (ValueError, TypeError, AttributeError) as error:
-        raise ValueError(f"{where}: {error}.") from error
-    return {
-        "source": entry.get("source") or source,
-        "objects": objects,
-        "uncounted": uncounted,
-    }
-
-
-def checked_objects(objects: Row) -> Row:
-    label, count = checked_label(objects["label"]), objects.get("count")
-    if all(objects.get(name) is None for name in ("count", "points", "boxes")):
-        raise ValueError(f'"{label}" has no count, points or boxes')
-    boxes = [[float(value) for value in box] for box in objects.get("boxes") or []]
-    points = [[float(value) for value in point] for point in objects.get("points") or []]
-    if any(not finite(box, 4) or box[0] > box[2] or box[1] > box[3] for box in boxes):
-        raise ValueError(f'a box of "{label}" is not x1, y1, x2, y2')
-    if any(not finite(point, 2) for point in points):
-        raise ValueError(f'a point of "{label}" is not x, y')
-    if not points and count in (None, len(boxes)):
-        points = [[(x1 + x2) / 2, (y1 + y2) / 2] for x1, y1, x2, y2 in boxes]
-    count = len(points) if count is None else count
-    if not isinstance(count, int | float) or count < 0 or count % 1:
-        raise ValueError(f'"{label}" needs a whole count of 0 or more, not {count!r}')
-    if points and count != len(points):
-        raise ValueError(f'"{label}" has a count of {count} but {len(points)} points')
-    return {"label": label, "count": int(count), "points": points, "boxes": boxes}
-
-
-def checked_label(label: object) -> str:
-    """One spelling for a label, or "Egg" would be asked as absent from a photo of "egg"."""
-    if not isinstance(label, str) or not label.strip():
-        raise ValueError(f"a label must be text, not {label!r}")
-    return " ".join(unicodedata.normalize("NFKC", label).lower().split())
-
-
-def finite(values: list[float], length: int) -> bool:
-    return len(values) == length and all(map(math.isfinite, values))

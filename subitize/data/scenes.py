@@ -1,19 +1,13 @@
-"""A labelled picture, and the geometry that moves its points and features with its pixels."""
+"""A labelled picture, and the geometry that moves its points with its pixels."""
 
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-import torch
 from PIL import Image
 from scipy.spatial import KDTree
-from torch import Tensor
-
-from modeling_quanet.grounding_quanet import resample
 
 from .schema import Floats, Objects, floats, objects_of, photo_of
-
-FEATURE_STRIDE = 14  # pixels of a view for each cell of its feature map
 
 
 @dataclass(frozen=True)
@@ -47,7 +41,6 @@ NO_MARKS = Marks(0, np.zeros((0, 2), np.float32), np.zeros((0, 2), np.float32))
 class Scene:
     image: Image.Image
     marks: dict[str, Marks]
-    features: Tensor | None = None  # (C, h, w) spanning the image: CLIP's, if the model uses it
 
     def crop(self, box: tuple[Any, ...], size: tuple[int, int]) -> "Scene":
         """Resize `box`, in pixels, to `size`, keeping the objects whose points are inside."""
@@ -60,18 +53,13 @@ class Scene:
             marks[label] = Marks(
                 count, (old.points[inside] - corner) * scale, old.extents[inside] * scale
             )
-        features = self.features
-        if features is not None:
-            grid = max(1, size[1] // FEATURE_STRIDE), max(1, size[0] // FEATURE_STRIDE)
-            features = resample(features[None], tuple(np.divide(box, self.image.size * 2)), grid)[0]
-        return Scene(self.image.resize(size, Image.Resampling.BICUBIC, box), marks, features)
+        return Scene(self.image.resize(size, Image.Resampling.BICUBIC, box), marks)
 
     def mirrored(self) -> "Scene":
         shift, sign = floats([self.image.width, 0]), floats([-1, 1])
         return Scene(
             self.image.transpose(Image.Transpose.FLIP_LEFT_RIGHT),
             {k: replace(m, points=shift + sign * m.points) for k, m in self.marks.items()},
-            None if self.features is None else self.features.flip(2),
         )
 
     def transposed(self) -> "Scene":
@@ -81,7 +69,6 @@ class Scene:
                 k: Marks(m.count, m.points[:, ::-1], m.extents[:, ::-1])
                 for k, m in self.marks.items()
             },
-            None if self.features is None else self.features.mT,
         )
 
 
@@ -92,9 +79,7 @@ def side_by_side(left: Scene, right: Scene) -> Scene:
     for label, old in right.marks.items():
         moved = replace(old, points=old.points + floats([left.image.width, 0]))
         marks[label] = marks.get(label, NO_MARKS) + moved
-    if left.features is None or right.features is None:
-        return Scene(image, marks)
-    return Scene(image, marks, torch.cat([left.features, right.features], dim=2))
+    return Scene(image, marks)
 
 
 def stacked(top: Scene, bottom: Scene) -> Scene:

@@ -1,7 +1,6 @@
 # QUANet as published, for a GPU and all of FSC-147.
 steps: 22900  # 200 epochs of 3,659 photos
 batch_size: 32
-workers: 8
 learning_rate: 1.0e-4
 encoder_learning_rate: 1.0e-4
 weight_decay: 0.05

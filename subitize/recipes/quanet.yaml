@@ -1,30 +1,35 @@
-# The shipped model: DINOv2-S with its last six blocks tuned, grounded by CLIP.
-# Its sizes are the defaults of QUANetConfig.
+# The shipped model: DINOv2-S with its last six blocks tuned, grounded by CLIP. It needs a GPU.
 exclude_sources: [bolts_washers, cells_adipocyte, cherries]  # kept new, to measure fine-tuning
-steps: 3000
-batch_size: 4
+steps: 8000
+batch_size: 32
 learning_rate: 1.0e-3
-encoder_learning_rate: 3.5e-5
-warmup_steps: 40
+encoder_learning_rate: 5.0e-5
+warmup_steps: 100
 max_grad_norm: 2.0
-average_decay: 0.995
+average_decay: 0.998
 validations: 1
 validation_photos: 60
+model:
+  normalize_tokens: true
+  instance_weight: 1.0
 views:
-  sides: [14, 26]
-  mosaic_share: 0.12
-  composed_share: 0.32
-  absent_share: 0.025
+  sides: [20, 36]
+  side_step: 4
+  mosaic_share: 0.16
+  composed_share: 0.4
+  drawn_share: 0.3
+  absent_share: 0.04
+  clip_tokens: [252, 252, 196, 196, 144, 144, 63, 30]
   source_weights:
-    fsc147: 50
-    coco: 20
+    fsc147: 40
+    coco: 34
     shanghaitech_a: 8
     shanghaitech_b: 4
     aquarium: 3
-    nwpu_vhr10: 3.5
-    pears: 2.5
+    nwpu_vhr10: 3
+    pears: 2
     blood_txl_pbc: 2
-    tree_tops: 1.5
-    tomato_video: 1
-    football: 1
-    chess: 0.5
+    tree_tops: 1
+    tomato_video: 0.7
+    football: 0.8
+    chess: 0.7

@@ -20,6 +20,7 @@ ADJUSTABLE = {
     "checkpoint_minutes",
     "validations",
     "validation_photos",
+    "push",
 }
 
 
@@ -30,6 +31,16 @@ class Progress:
     best_score: float | None = None
     best: dict[str, torch.Tensor] = field(default_factory=dict)
     best_metrics: dict[str, float] = field(default_factory=dict)
+    start_metrics: dict[str, float] = field(default_factory=dict)  # of a model to go on from
+
+    def is_best(self, metrics: dict[str, float]) -> bool:
+        """Whether these beat all earlier ones, and a starting model's in both score and MAE."""
+        start = self.start_metrics
+        if start and (
+            metrics["score"] >= start["score"] or metrics.get("mae", 0) > start.get("mae", 0)
+        ):
+            return False
+        return self.best_score is None or metrics["score"] < self.best_score
 
     def share(self, settings: Settings) -> float:
         """How much of the budget is spent, from 0 to 1."""
@@ -48,7 +59,8 @@ class RunFolder:
     def check(self) -> None:
         """Refuse a folder that holds anything but this same run."""
         if self.settings_file.exists():
-            saved = yaml.safe_load(self.settings_file.read_bytes())
+            written = yaml.safe_load(self.settings_file.read_bytes())
+            saved = Settings(**written, output=self.path).model_dump(mode="json")
             changed = [
                 k for k, v in saved.items() if k not in ADJUSTABLE and self.settings.get(k) != v
             ]

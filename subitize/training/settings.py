@@ -13,14 +13,17 @@ SECTIONS = ("model", "processor", "views")
 
 
 class ViewSettings(BaseModel):
-    """How training views are drawn from the photos."""
+    """How training views are drawn. DE-CLIP reads `augment` and the two scene shares."""
 
     model_config = ConfigDict(extra="forbid")
 
     sides: tuple[int, int] = (14, 26)  # the range of a view's sides, in tokens
+    side_step: int = Field(1, gt=0)  # a GPU is faster with few shapes
     augment: bool = True  # off, each view is a whole photo
     mosaic_share: float = Field(0.0, ge=0, le=1)
     composed_share: float = Field(0.0, ge=0, le=1)
+    drawn_share: float = Field(0.55, ge=0, le=1)  # of the composed scenes; the rest are cut-outs
+    clip_tokens: list[int] = []  # sizes of CLIP's pass to draw from; the model's own by default
     absent_share: float = Field(0.0, ge=0, le=1)  # of views whose prompt they do not hold
     probes: int = Field(9, ge=1)  # further prompts a view, on which grounding alone trains
     source_weights: dict[str, float] = {}  # a source not named weighs the root of its photos
@@ -31,6 +34,8 @@ class Settings(BaseModel):
 
     data: list[str] = Field(description="folders or Hub ids to train and validate on")
     output: Path = Field(description="the run's folder; the same command resumes it")
+    family: Literal["quanet", "declip"] = Field("quanet", description="the kind of model")
+    start: str | None = Field(None, description="a model to go on from, in place of a new one")
     exclude_sources: list[str] = Field([], description="sources to leave out")
     max_photos: int | None = Field(None, gt=0, description="train on a sample of this many")
     seed: int = Field(0, ge=0, description="decides the start and every view")
@@ -44,13 +49,17 @@ class Settings(BaseModel):
         "auto", description="auto, no, bf16 or fp16; auto is half precision on a GPU only"
     )
     threads: int | None = Field(None, gt=0, description="of a CPU process; all cores by default")
-    workers: int = Field(0, ge=0, description="processes that draw views")
+    workers: int | None = Field(
+        None, ge=0, description="processes that draw views; by default the cores, with a GPU only"
+    )
     learning_rate: float = Field(1e-4, gt=0, description="of the new layers")
     encoder_learning_rate: float = Field(1e-4, ge=0, description="of the tuned backbone blocks")
-    weight_decay: float = Field(0.05, ge=0, description="of AdamW, on matrices")
-    schedule: Literal["linear", "step"] = Field(
+    optimizer: Literal["adamw", "radam"] = Field("adamw", description="adamw or radam")
+    weight_decay: float = Field(0.05, ge=0, description="on matrices")
+    schedule: Literal["linear", "step", "constant"] = Field(
         "linear",
-        description="linear: to zero over the last two thirds; step: a third from half way",
+        description="linear: to zero over the last two thirds; step: a third from half way; "
+        "or constant",
     )
     warmup_steps: int = Field(0, ge=0, description="steps over which the rate rises")
     max_grad_norm: float | None = Field(None, gt=0, description="clips gradients")
@@ -61,6 +70,9 @@ class Settings(BaseModel):
         None, gt=0, description="validate on a sample of this many"
     )
     checkpoint_minutes: float = Field(3.0, ge=0, description="time between checkpoints")
+    push: str | None = Field(
+        None, description="a Hub repository to upload the result to, privately"
+    )
     model: dict[str, Any] = {}
     processor: dict[str, Any] = {}
     views: ViewSettings = ViewSettings()

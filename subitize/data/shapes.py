@@ -1,76 +1,14 @@
-"""Things to paste into composed scenes: cut-outs of labelled boxes, and drawn shapes."""
+"""Made-up objects for composed scenes."""
 
 import colorsys
-from dataclasses import dataclass
 
 import cv2
 import numpy as np
 from numpy.random import Generator
-from torch import Tensor
 
-from .scenes import Scene
-from .schema import Floats, Objects, floats
+from .schema import Floats, floats
 
 SPRITE_SIDE = 96
-SMALLEST_CUTOUT = 22  # pixels; smaller boxes have no outline worth cutting
-CUTOUTS_PER_KIND = 3
-
-
-@dataclass(frozen=True)
-class Cutouts:
-    """Objects of one kind from one photo, with what CLIP made of them there."""
-
-    label: str
-    sprites: list[Floats]  # (h, w, 4) RGBA, 0 to 1
-    features: Tensor | None  # (C,)
-
-
-def cut_out(scene: Scene, objects: Objects) -> Cutouts | None:
-    """Trace the largest boxes that the photo shows whole, keeping those that come out clean."""
-    size = floats(scene.image.size)
-    sprites, features = [], []
-    boxes = sorted(objects.boxes, key=lambda box: -np.prod(box[2:] - box[:2]))
-    for box in boxes[:CUTOUTS_PER_KIND]:
-        extent = box[2:] - box[:2]
-        low, high = box[:2] - 0.15 * extent, box[2:] + 0.15 * extent
-        whole = (low >= 0).all() and (high <= size).all()
-        if not whole or extent.min() < SMALLEST_CUTOUT / 2 or extent.max() < SMALLEST_CUTOUT:
-            continue
-        width, height = (extent * 1.3 * min(1, SPRITE_SIDE / extent.max())).astype(int).clip(min=12)
-        sprite = traced(np.asarray(scene.image.resize((width, height), box=(*low, *high))))
-        if sprite is not None:
-            sprites.append(sprite)
-            if (inner := scene.crop(tuple(box), (56, 56)).features) is not None:
-                features.append(inner[:, 1:3, 1:3].mean((1, 2)))
-    if not sprites:
-        return None
-    return Cutouts(
-        objects.label, sprites, sum(features[1:], features[0]) / len(features) if features else None
-    )
-
-
-def traced(rgb: np.ndarray) -> Floats | None:
-    """GrabCut the object that fills all but a margin of the picture."""
-    height, width = rgb.shape[:2]
-    x, y = np.meshgrid(np.linspace(-1.3, 1.3, width), np.linspace(-1.3, 1.3, height))
-    in_box, radius = np.maximum(abs(x), abs(y)) < 1.04, np.hypot(x, y)
-    trimap = np.select(
-        [~in_box, radius < 0.15, radius < 0.95],
-        [cv2.GC_BGD, cv2.GC_FGD, cv2.GC_PR_FGD],
-        cv2.GC_PR_BGD,
-    ).astype(np.uint8)
-    cv2.setRNGSeed(0)
-    models = np.zeros((1, 65)), np.zeros((1, 65))
-    cv2.grabCut(rgb, trimap, (0, 0, 0, 0), *models, 2, cv2.GC_INIT_WITH_MASK)
-    outlines, _ = cv2.findContours(trimap & 1, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_NONE)
-    outline = max(outlines, key=cv2.contourArea)
-    left, top, across, down = cv2.boundingRect(outline)
-    fills_box = across > 0.62 * width and down > 0.62 * height
-    if not fills_box or not 0.25 < cv2.contourArea(outline) / in_box.sum() < 0.92:
-        return None
-    alpha = cv2.fillPoly(np.zeros((height, width), np.float32), [outline], (1,))
-    sprite = np.dstack([rgb / np.float32(255), cv2.GaussianBlur(alpha, (3, 3), 0.7)])
-    return sprite[top : top + down, left : left + across]
 
 
 def random_colour(rng: Generator) -> Floats:

@@ -1,0 +1,82 @@
+"""Counts in whole photos: a grid of tiles, then closer looks at the fullest."""
+
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import cached_property
+from typing import Any
+
+import torch
+from PIL import Image
+from torch import Tensor
+
+from .modeling_declip import DECLIPModel
+
+Box = tuple[float, float, float, float]
+Tile = tuple[Image.Image, Box]
+
+MAX_ENLARGEMENT = 3.0  # a closer look at fewer real pixels shows nothing new
+MOST_ZOOMS = 3
+CPU_BATCH, GPU_BATCH = 3, 128
+
+
+def divided(tile: Tile, rows: int, columns: int) -> list[Tile]:
+    photo, (left, top, right, bottom) = tile
+    xs = [left + (right - left) * j / columns for j in range(columns)] + [right]
+    ys = [top + (bottom - top) * i / rows for i in range(rows)] + [bottom]
+    return [
+        (photo, (xs[j], ys[i], xs[j + 1], ys[i + 1])) for i in range(rows) for j in range(columns)
+    ]
+
+
+def joined(maps: Tensor, rows: int) -> Tensor:
+    """One map of the tiles' (N, h, w), which are in reading order."""
+    return maps.unflatten(0, (rows, -1)).transpose(1, 2).flatten(2).flatten(0, 1)
+
+
+class DECLIPPredictor:
+    """Holds some photos, and counts them once however often it is asked."""
+
+    def __init__(self, model: DECLIPModel, processor: Any, photos: Sequence[Image.Image]) -> None:
+        self.model, self.processor, self.photos = model, processor, photos
+        self.tiles_seen: list[Tile] = []
+
+    def densities(self, prompt: str, exclude: Sequence[str] = ()) -> list[Tensor]:
+        """For each photo, a map (H, W) that spans it and sums to the count."""
+        self.processor.check_prompts(self.model, [prompt], exclude)
+        return self._people
+
+    @cached_property
+    def _people(self) -> list[Tensor]:
+        grids = [self.processor.grid_for(photo.width / photo.height) for photo in self.photos]
+        tiles = [
+            divided((p, (0, 0, *p.size)), *grid) for p, grid in zip(self.photos, grids, strict=True)
+        ]
+        maps = self._count([tile for each in tiles for tile in each], MOST_ZOOMS)
+        parts = maps.split([len(each) for each in tiles])
+        return [joined(part, rows) for part, (rows, _) in zip(parts, grids, strict=True)]
+
+    @torch.inference_mode()
+    def _count(self, tiles: list[Tile], zooms: int) -> Tensor:
+        """The tiles' maps (N, h, w). A full tile's is that of its four quarters."""
+        self.tiles_seen += tiles
+        size, parts = CPU_BATCH if self.model.device.type == "cpu" else GPU_BATCH, []
+        with ThreadPoolExecutor(8) as pool:
+            for start in range(0, len(tiles), size):
+                rgb = pool.map(
+                    lambda tile: self.processor.resized(*tile), tiles[start : start + size]
+                )
+                pixels = self.processor.normalize(torch.stack(list(rgb)).to(self.model.device))
+                parts.append(self.model(pixels).density_map)
+        maps = torch.cat(parts).cpu()
+        counts = maps.sum((1, 2)).tolist()
+        full = [i for i, tile in enumerate(tiles) if zooms and self._needs_zoom(tile, counts[i])]
+        if full:
+            quarters = self._count([q for i in full for q in divided(tiles[i], 2, 2)], zooms - 1)
+            for index, four in zip(full, quarters.split(4), strict=True):
+                maps[index] = joined(four, 2).view(maps.shape[1], 2, -1, 2).sum((1, 3))
+        return maps
+
+    def _needs_zoom(self, tile: Tile, count: float) -> bool:
+        left, top, right, bottom = tile[1]
+        enlargement = 2 * self.processor.tile_side / ((right - left) * (bottom - top)) ** 0.5
+        return 0 < self.processor.zoom_above < count and enlargement <= MAX_ENLARGEMENT

@@ -1,0 +1,62 @@
+"""Matches the photo names in a label file, perhaps from another computer, to a folder's photos."""
+
+import re
+import unicodedata
+from collections import defaultdict
+from itertools import takewhile
+from operator import eq
+from pathlib import Path
+
+from subitize.folders import photos_in
+
+SPLIT_WORDS = {
+    "val": "validation",
+    "valid": "validation",
+    "validation": "validation",
+    "test": "test",
+}
+
+
+def parts_of(name: str) -> list[str]:
+    """A path's parts, last first, spelled one way whichever system wrote it."""
+    parts = re.split(r"[\\/]", unicodedata.normalize("NFC", name).casefold())
+    return [part for part in reversed(parts) if part not in ("", ".")]
+
+
+def split_of(path: Path, root: Path) -> str:
+    """The split that a label file's name, or a folder above it, states. Otherwise, train."""
+    for part in path.relative_to(root).parts:
+        for word in re.split("[^a-z]+", part.lower()):
+            if word in SPLIT_WORDS:
+                return SPLIT_WORDS[word]
+    return "train"
+
+
+class PhotoIndex:
+    def __init__(self, folder: Path) -> None:
+        self.folder, self.photos = folder, photos_in(folder)
+        self.by_name: dict[str, list[Path]] = defaultdict(list)
+        for photo in self.photos:
+            self.by_name[parts_of(photo.name)[0]].append(photo)
+        self.found: dict[tuple[str, Path], Path] = {}
+        self.claimed: dict[tuple[Path, Path], list[str]] = {}
+
+    def find(self, name: str, label_file: Path) -> Path:
+        """The photo at `name` from the label file, or else the one whose path ends most like it."""
+        if (name, label_file) in self.found:
+            return self.found[name, label_file]
+        wanted = parts_of(name) or [""]
+        candidates = self.by_name.get(wanted[0], [])
+        if label_file.parent / name in candidates:
+            candidates = [label_file.parent / name]
+        shared = [len(list(takewhile(bool, map(eq, wanted, parts_of(str(c)))))) for c in candidates]
+        best = [c for c, length in zip(candidates, shared, strict=True) if length == max(shared)]
+        if not best:
+            raise ValueError(f'there is no photo "{name}" in {self.folder}')
+        if len(best) > 1:
+            raise ValueError(f'"{name}" could be {best[0]} or {best[1]}; give its folder too')
+        other = self.claimed.setdefault((best[0], label_file), wanted)
+        if any(a != b for a, b in zip(other, wanted, strict=False)):
+            raise ValueError(f'"{name}" and "{"/".join(other[::-1])}" both lead to {best[0]}')
+        self.found[name, label_file] = best[0]
+        return best[0]

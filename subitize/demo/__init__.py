@@ -1,0 +1,31 @@
+"""The web page: a photo and a prompt in, the count and its picture out."""
+
+from typing import Any
+
+import gradio as gr
+
+from subitize import load
+
+from .page import CSS, build
+from .service import Service
+
+LARGEST_UPLOAD = "100mb"
+
+
+def serve(counter: Any, **options: Any) -> gr.Blocks:
+    """Start the page with this counter chosen, and `options` for Gradio's `launch`."""
+    page = build(Service(counter))
+    page.launch(
+        max_file_size=LARGEST_UPLOAD,
+        theme=gr.themes.Soft(font=["system-ui", "sans-serif"], font_mono=["monospace"]),
+        css=CSS,
+        **options,
+    )
+    return page
+
+
+def launch(
+    model: str = "quanet", host: str | None = None, port: int | None = None, browser: bool = True
+) -> None:
+    """Serve the page until interrupted: on loopback, unless `host` or a Space says otherwise."""
+    serve(load(model), server_name=host, server_port=port, inbrowser=browser)

@@ -1,0 +1,197 @@
+"""The page's layout, and what its controls do."""
+
+import html
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import gradio as gr
+from gradio.processing_utils import save_bytes_to_cache
+from pillow_heif import register_heif_opener
+
+from subitize.folders import PHOTO_SUFFIXES
+from subitize.writers import CountsWriter, PointsWriter, count_rows, csv_bytes, point_rows
+
+from .service import MODELS, Service, listed
+
+EXAMPLES = Path(__file__).parent.parent / "examples"
+QUEUE_LENGTH = 32
+MOST_FILES = 500
+FILE_LIFETIME = 1800  # seconds for which uploads and results stay on disk
+CSS = """
+#count input, #count textarea { font-size: 2rem; font-weight: 700; line-height: 1.2; }
+.gradio-container { max-width: 1280px !important; margin: auto; }
+"""
+# One queue for everything that counts: the models run one request at a time.
+COUNTING: dict[str, Any] = {"concurrency_id": "model", "api_visibility": "private"}
+INSTANT: dict[str, Any] = {"queue": False, "api_visibility": "private", "show_progress": "hidden"}
+
+
+@contextmanager
+def shown_errors() -> Iterator[None]:
+    try:
+        yield
+    except (OSError, ValueError) as error:  # Gradio shows a message as HTML
+        raise gr.Error(html.escape(cause_of(error), quote=False), print_exception=False) from error
+
+
+def cause_of(error: Exception) -> str:
+    return str(getattr(error, "strerror", None) or error)  # with no path of the server's
+
+
+def offered(button: gr.DownloadButton, name: str, rows: list[Any]) -> Any:
+    """Put a table where Gradio serves it, and later deletes it."""
+    path = save_bytes_to_cache(csv_bytes(rows), name, button.GRADIO_CACHE)
+    button.temp_files.add(path)
+    return gr.update(value=path, visible=True)
+
+
+def question(service: Service) -> list[Any]:
+    """The controls for the prompts, the model and what to leave out."""
+    prompt = gr.Textbox(label="What to count", placeholder="apples, or apples, pears", max_lines=1)
+    model = gr.Radio([(v, k) for k, v in MODELS.items()], value=service.default, label="Model")
+    with gr.Accordion("Leave something out", open=False):
+        exclude = gr.Textbox(label="What not to count", placeholder="oranges", max_lines=1)
+    return [prompt, model, exclude]
+
+
+def photo_tab(service: Service) -> None:
+    with gr.Row():
+        with gr.Column(scale=2):
+            # image_mode=None hands over the file itself, as the library would get it.
+            photo = gr.Image(
+                label="Photo", type="filepath", image_mode=None, height=300, elem_id="photo"
+            )
+            asked = question(service)
+            button = gr.Button("Count", variant="primary")
+        with gr.Column(scale=3):
+            number = gr.Textbox(label="Count", interactive=False, elem_id="count")
+            shown = gr.Dropdown(
+                label="Show", visible=False, allow_custom_value=True, elem_id="shown"
+            )
+            overlay = gr.Image(
+                label="Where",
+                format="jpeg",
+                interactive=False,
+                buttons=["download", "fullscreen"],
+                elem_id="overlay",
+            )
+            with gr.Row():
+                counts = gr.DownloadButton("Counts (CSV)", visible=False, size="md")
+                points = gr.DownloadButton("Points (CSV)", visible=False, size="md")
+
+    def show(path: str | None, prompt: str, model: str, exclude: str) -> tuple[Any, ...]:
+        with shown_errors():
+            results = service.count(path, model, listed(prompt), listed(exclude))
+        name, several = Path(path or "").name, len(results) > 1
+        table = [row for result in results for row in count_rows(name, result)]
+        dots = gr.update(visible=False)
+        if results[0].locates:
+            rows = [row for result in results for row in point_rows(name, result)]
+            dots = offered(points, "points.csv", [PointsWriter.columns, *rows])
+        return (
+            ", ".join(f"{r.count:,.0f} {r.prompt if several else ''}".strip() for r in results),
+            gr.update(
+                choices=[r.prompt for r in results], value=results[0].prompt, visible=several
+            ),
+            results[0].overlay(),
+            offered(counts, "counts.csv", [CountsWriter.columns, *table]),
+            dots,
+        )
+
+    def switch(path: str | None, prompt: str, model: str, exclude: str) -> Any:
+        with shown_errors():
+            return service.count(path, model, [prompt], listed(exclude))[0].overlay()
+
+    def count(image: str | None, prompt: str, model: str = service.default) -> dict[str, Any]:
+        """Count what the prompt names in the image. Points are x, y in the upright image."""
+        with shown_errors():
+            (result,) = service.count(image, model, [prompt] if prompt else [])
+        found = None if result.points is None else result.points.tolist()
+        return {"count": result.count, "prompt": result.prompt, "points": found}
+
+    inputs, outputs = [photo, *asked], [number, shown, overlay, counts, points]
+    hidden = gr.update(visible=False)
+    examples = gr.Examples(
+        [[str(EXAMPLES / "coins.png"), "coins"], [str(EXAMPLES / "balls.jpg"), "balls"]],
+        inputs[:2],
+        label="Examples (coins: Brooklyn Museum, no known copyright restrictions; balls: drawn)",
+        api_visibility="private",
+    )
+    examples.load_input_event.then(lambda: ("quanet", ""), None, asked[1:], **INSTANT).then(
+        show, inputs, outputs, **COUNTING
+    )
+    gr.on(
+        [button.click, asked[0].submit, asked[2].submit],
+        show,
+        inputs,
+        outputs,
+        show_progress_on=overlay,
+        **COUNTING,
+    )
+    shown.input(switch, [photo, shown, *asked[1:]], overlay, **COUNTING)
+    photo.input(lambda: (None, hidden, None, hidden, hidden), None, outputs, **INSTANT)
+    gr.Button(visible=False).click(
+        count, inputs[:3], gr.JSON(visible=False), api_name="count", concurrency_id="model"
+    )
+
+
+def folder_tab(service: Service) -> None:
+    with gr.Row():
+        with gr.Column(scale=2):
+            files = gr.File(
+                label="Folder of photos", file_count="directory", height=300, elem_id="folder"
+            )
+            asked = question(service)
+            button = gr.Button("Count all", variant="primary")
+        with gr.Column(scale=3):
+            headers = ["Photo", "Prompt", "Count", "Problem"]
+            table = gr.Dataframe(headers=headers, interactive=False, wrap=True, elem_id="table")
+            counts = gr.DownloadButton("Counts (CSV)", visible=False, size="md")
+
+    def count_all(
+        paths: list[str] | None,
+        prompt: str,
+        model: str,
+        exclude: str,
+        progress: gr.Progress = gr.Progress(),  # noqa: B008
+    ) -> tuple[Any, Any]:
+        photos = [p for p in map(Path, paths or []) if p.suffix.lower() in PHOTO_SUFFIXES]
+        photos = sorted((p for p in photos if not p.name.startswith(".")), key=lambda p: p.name)
+        with shown_errors():
+            if not 0 < len(photos) <= MOST_FILES:
+                raise ValueError(f"Add a folder of 1 to {MOST_FILES} photos.")
+            prompts = service.checked(model, listed(prompt), listed(exclude))
+        answers = service.counter(model).stream(photos, prompt=prompts, exclude=listed(exclude))
+        shown: list[list[Any]] = []
+        rows: list[Any] = [CountsWriter.columns]
+        for photo, answer in zip(progress.tqdm(photos, unit="photos"), answers, strict=False):
+            if isinstance(answer, Exception):
+                shown.append([photo.name, "", "", cause_of(answer)])
+            else:
+                shown += [[photo.name, each.prompt, round(each.count), ""] for each in answer]
+                rows += [row for each in answer for row in count_rows(photo.name, each)]
+        return shown, offered(counts, "counts.csv", rows)
+
+    gr.on(
+        [button.click, asked[0].submit],
+        count_all,
+        [files, *asked],
+        [table, counts],
+        show_progress_on=table,
+        **COUNTING,
+    )
+
+
+def build(service: Service) -> gr.Blocks:
+    register_heif_opener()  # Gradio opens an upload before the counter does
+    with gr.Blocks(
+        title="subitize", analytics_enabled=False, delete_cache=(FILE_LIFETIME, FILE_LIFETIME)
+    ) as page:
+        gr.Markdown("# subitize\nAdd a photo, name what to count, and see where each one is.")
+        with gr.Tab("One photo"):
+            photo_tab(service)
+        with gr.Tab("A folder"):
+            folder_tab(service)
+    return page.queue(max_size=QUEUE_LENGTH)

@@ -1,0 +1,58 @@
+"""The accelerator, the optimiser and its schedule."""
+
+from typing import Any
+
+import torch
+from accelerate import Accelerator, DistributedDataParallelKwargs
+
+from .settings import Settings
+
+
+def new_accelerator(settings: Settings) -> Accelerator:
+    precision: str = settings.mixed_precision
+    if precision == "auto":
+        precision = "no"
+        if torch.cuda.is_available():
+            precision = (
+                "bf16" if torch.cuda.is_bf16_supported(including_emulation=False) else "fp16"
+            )
+    # cuDNN's attention compiles again for each new shape, and views have many.
+    torch.backends.cuda.enable_cudnn_sdp(False)
+    return Accelerator(
+        cpu=not torch.cuda.is_available(),  # unless told so, CPU processes would each train alone
+        mixed_precision=precision,
+        gradient_accumulation_steps=settings.accumulation,
+        log_with="tensorboard",
+        project_dir=settings.output,
+        # A loss that is turned off leaves its layers without gradients.
+        kwargs_handlers=[DistributedDataParallelKwargs(find_unused_parameters=True)],
+    )
+
+
+def new_optimizer(model: Any, settings: Settings) -> torch.optim.Optimizer:
+    groups: dict[tuple[float, float], list[torch.Tensor]] = {}
+    for name, parameter in model.named_parameters():
+        if parameter.requires_grad:
+            rate = (
+                settings.encoder_learning_rate if ".backbone." in name else settings.learning_rate
+            )
+            decay = settings.weight_decay if parameter.ndim > 1 else 0.0
+            groups.setdefault((rate, decay), []).append(parameter)
+    if not groups:
+        raise ValueError("With these settings the model has nothing to train.")
+    options = [
+        {"params": g, "lr": rate, "weight_decay": decay} for (rate, decay), g in groups.items()
+    ]
+    if settings.optimizer == "radam":
+        return torch.optim.RAdam(options, decoupled_weight_decay=True)
+    return torch.optim.AdamW(options, betas=(0.9, 0.95), fused=True)
+
+
+def rate_factor(settings: Settings, step: int, share: float) -> float:
+    """The learning rate over its peak, once `share` of the budget is spent."""
+    warmup = min(1, (step + 1) / (settings.warmup_steps + 1))
+    if settings.schedule == "constant":
+        return warmup
+    if settings.schedule == "step":
+        return warmup * (1 if share < 0.5 else 1 / 3)
+    return warmup * min(1, 1.5 * (1 - share))
