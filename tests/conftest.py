@@ -3,10 +3,12 @@ import os
 from pathlib import Path
 
 import numpy as np
+import open_clip
 import pytest
 import torch
 from hypothesis import settings
 from PIL import Image, ImageDraw
+from safetensors.torch import save_file
 from skimage import data as sample_photos
 from transformers import BertConfig, BertModel, BertTokenizer, Dinov2Config, Dinov2Model
 
@@ -21,6 +23,11 @@ TINY_VISION = {
     "num_hidden_layers": 2,
     "num_attention_heads": 2,
     "image_size": 56,
+}
+TINY_CLIP = {
+    "embed_dim": 16,
+    "vision_cfg": {"image_size": 32, "layers": 3, "width": 64, "patch_size": 16},
+    "text_cfg": {"width": 16, "heads": 2, "layers": 3},
 }
 TINY_HEAD = {
     "feature_blocks": [1, 2],
@@ -54,6 +61,25 @@ def jittered_grid(columns, rows, size, seed=0):
 @pytest.fixture(scope="session")
 def counter():
     return subitize.load(device="cpu")
+
+
+@pytest.fixture(scope="session")
+def declip():
+    return subitize.load("declip", device="cpu")
+
+
+@pytest.fixture(scope="session")
+def tiny_clip(tmp_path_factory):
+    """DE-CLIP settings for a random CLIP whose tiles have 2 x 2 patches."""
+    folder = tmp_path_factory.mktemp("clip")
+    torch.manual_seed(0)
+    save_file(open_clip.CLIP(**TINY_CLIP).state_dict(), folder / "open_clip_model.safetensors")
+    return {
+        "clip_backbone": str(folder),
+        "clip_config": TINY_CLIP,
+        "prompt_depth": 2,
+        "fusion_size": 16,
+    }
 
 
 @pytest.fixture(scope="session")

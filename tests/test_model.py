@@ -2,18 +2,13 @@
 
 import pytest
 import torch
-from conftest import TINY_HEAD, TINY_VISION, discs
+from conftest import TINY_CLIP, TINY_HEAD, TINY_VISION, discs
 from transformers import AutoModel, AutoProcessor
 
 from modeling_quanet import QUANetConfig, QUANetModel
 from subitize.families import QUANet
 
 POINTS = [[[20, 20], [60, 40], [90, 70]], [[50, 50]]]
-TINY_CLIP = {
-    "embed_dim": 16,
-    "vision_cfg": {"image_size": 32, "layers": 2, "width": 64, "patch_size": 16},
-    "text_cfg": {"width": 16, "heads": 2, "layers": 1},
-}
 
 
 @pytest.fixture(params=["bert", "clip"])

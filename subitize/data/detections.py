@@ -76,47 +76,45 @@ class Detector:
         return model.to(self.clip.device, memory_format=torch.channels_last)
 
     @torch.inference_mode()
-    def look(self, photo: Image.Image, windows: list[Floats]) -> list[tuple[Floats, Floats, bool]]:
-        """Each window's person scores, their boxes from 0 to 1, and whether CLIP sees a crowd."""
+    def people(self, photo: Image.Image, windows: list[Floats]) -> tuple[Floats, Floats]:
+        """Each window's person scores (W, Q), and their boxes (W, Q, 4) from 0 to 1."""
         crops = [photo.resize((DETR_SIDE,) * 2, box=tuple(w.tolist())) for w in windows]
         rgb = torch.from_numpy(np.stack(crops)).to(self.clip.device).permute(0, 3, 1, 2)
         output = self.detr(normalized(rgb))
-        tiles = torch.stack([self.processor.pixels(crop, (0, 0, *crop.size)) for crop in crops])
+        boxes = box_convert(output.pred_boxes, "cxcywh", "xyxy")
+        return output.logits.softmax(-1)[..., PERSON].cpu().numpy(), boxes.cpu().numpy()
+
+    def crowded(self, photo: Image.Image, windows: list[Floats]) -> list[bool]:
+        """Whether plain CLIP sees a crowd in each window."""
+        tiles = torch.stack([self.processor.pixels(photo, tuple(w.tolist())) for w in windows])
         sentences = [f"a photo of {thing}" for thing in CROWDS + OTHERS]
         belief = self.clip.plain_similarities(tiles.to(self.clip.device), sentences).softmax(1)
-        return list(
-            zip(
-                output.logits.float().softmax(-1)[..., PERSON].cpu().numpy(),
-                box_convert(output.pred_boxes.float(), "cxcywh", "xyxy").cpu().numpy(),
-                (belief[:, : len(CROWDS)].sum(1) > 0.6).tolist(),
-                strict=True,
-            )
-        )
+        return (belief[:, : len(CROWDS)].sum(1) > 0.6).tolist()
 
     def __call__(self, photo: Image.Image) -> Arrays:
         size = floats(photo.size)
         cells = split((0, 0, *size), *np.ceil(size[::-1] / min(CELL_SIDES[1], *size)).astype(int))
         found: dict[str, list[Floats]] = {"heads": [], "portraits": [], "unsure": []}
         while cells:
-            batch, cells = cells[:BATCH], cells[BATCH:]
-            margins = [MARGIN * np.r_[c[:2] - c[2:], c[2:] - c[:2]] for c in batch]
-            windows = [
-                (c + m).clip(0, np.tile(size, 2)) for c, m in zip(batch, margins, strict=True)
-            ]
-            for cell, window, (scores, boxes, crowd) in zip(
-                batch, windows, self.look(photo, windows), strict=True
-            ):
-                maybe, sure = (scores > MAYBE).sum(), (scores > SURE).sum()
-                believable = maybe <= MOST_PEOPLE[1] and (sure >= max(3, maybe / 10) or not crowd)
-                clear = believable and maybe <= MOST_PEOPLE[0] and sure >= CLEAR_SHARE * (maybe - 2)
-                if not clear and np.prod(cell[2:] - cell[:2]) >= (2 * CELL_SIDES[0]) ** 2:
-                    cells += split(cell, 2, 2)
-                elif believable:
-                    heads, portraits = heads_in(cell, window, scores, boxes)
+            batch, cells = floats(cells[:BATCH]), cells[BATCH:]
+            sides = batch[:, 2:] - batch[:, :2]
+            windows = (batch + MARGIN * np.hstack([-sides, sides])).clip(0, np.tile(size, 2))
+            scores, boxes = self.people(photo, list(windows))
+            maybe, sure = (scores > MAYBE).sum(1), (scores > SURE).sum(1)
+            clear = (maybe <= MOST_PEOPLE[0]) & (sure >= CLEAR_SHARE * (maybe - 2))
+            smallest = sides.prod(1) < (2 * CELL_SIDES[0]) ** 2
+            believed = clear | (smallest & (maybe <= MOST_PEOPLE[1]))
+            if (doubted := believed & (sure < np.maximum(3, maybe / 10))).any():
+                believed[doubted] = np.logical_not(self.crowded(photo, list(windows[doubted])))
+            for i, cell in enumerate(batch):
+                if believed[i]:
+                    heads, portraits = heads_in(cell, windows[i], scores[i], boxes[i])
                     found["heads"] += list(heads)
                     found["portraits"] += list(portraits)
-                else:
+                elif smallest[i]:
                     found["unsure"].append(cell)
+                else:
+                    cells += split(cell, 2, 2)
         return {k: floats(rows).reshape(-1, 3 + (k == "unsure")) for k, rows in found.items()}
 
 
