@@ -13,6 +13,7 @@ from transformers.utils import ModelOutput
 from .configuration_declip import DECLIPConfig
 from .encoders_declip import embed_text, embed_tiles
 from .fusion_declip import DeepPrompts
+from .hub_declip import KeepsPipeline
 from .losses_declip import alignment_ranking_loss, nesting_loss, scale_loss
 
 NUMBER_PROMPT = "There are {} persons in the crowd"
@@ -50,7 +51,7 @@ def token_ids(sentences: tuple[str, ...]) -> list[list[int]]:
     return ids[:, : ids.argmax(1).max() + 1].tolist()
 
 
-class DECLIPModel(PreTrainedModel):
+class DECLIPModel(KeepsPipeline, PreTrainedModel):
     """Counts people in photos whose sides are whole numbers of CLIP's tiles."""
 
     config: DECLIPConfig

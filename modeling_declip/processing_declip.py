@@ -12,6 +12,7 @@ from torch import Tensor
 from transformers import BatchFeature, ProcessorMixin
 from transformers.image_utils import OPENAI_CLIP_MEAN, OPENAI_CLIP_STD
 
+from .hub_declip import PrivateByDefault
 from .modeling_declip import DECLIPModel
 from .predictor_declip import Box, DECLIPPredictor
 
@@ -34,7 +35,7 @@ def nested_crops(box: Box, number: int) -> list[Box]:
     ]
 
 
-class DECLIPProcessor(ProcessorMixin):
+class DECLIPProcessor(PrivateByDefault, ProcessorMixin):
     """Resizes a photo to a grid of about `grid` x `grid` tiles, which cover all of it.
 
     The predictor looks at a tile again, as four, while it holds more than `zoom_above` people.

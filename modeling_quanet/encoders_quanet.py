@@ -121,14 +121,19 @@ class ClipEncoder(nn.Module):
         of the last block. The second is the whole photo's, repeated, so that cropping the map
         keeps both.
         """
-        visual, tokens = self.backbone.visual, tokens or self.tokens
+        tokens, side = tokens or self.tokens, self.backbone.visual.patch_size[0]
         height, width = pixel_values.shape[-2:]
         rows = min(tokens, max(1, round(math.sqrt(tokens * height / width))))
         columns = round(tokens / rows)
-        side = visual.patch_size[0]
-        pixels = F.interpolate(
-            pixel_values.float(), (rows * side, columns * side), mode="bicubic", antialias=True
+        size = rows * side, columns * side
+        return self.embed_patches(
+            F.interpolate(pixel_values.float(), size, mode="bicubic", antialias=True)
         )
+
+    def embed_patches(self, pixels: Tensor) -> Tensor:
+        """`embed_image` for photos that are already a whole number of CLIP's patches."""
+        visual = self.backbone.visual
+        rows, columns = (side // visual.patch_size[0] for side in pixels.shape[-2:])
         mean, std, clip_mean, clip_std = constant(
             [IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD, OPENAI_CLIP_MEAN, OPENAI_CLIP_STD], pixels
         )[..., None, None]

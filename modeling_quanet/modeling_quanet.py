@@ -12,7 +12,8 @@ from transformers.utils import ModelOutput
 from .configuration_quanet import QUANetConfig
 from .decoder_quanet import DACDecoder, DensityProjection, InteractionBlock, mlp
 from .encoders_quanet import BertEncoder, ClipEncoder, VisionEncoder, normalized
-from .grounding_quanet import Evidence, Grounder, Grounding, resample
+from .grounding_quanet import Evidence, Grounder, Grounding
+from .hub_quanet import KeepsPipeline
 from .losses_quanet import (
     balanced_cross_entropy,
     counting_loss,
@@ -65,7 +66,7 @@ class Decoded(NamedTuple):
     log_spacing: Tensor  # (B, rows, columns) log of the room that one object has, in tokens
 
 
-class QUANetModel(PreTrainedModel):
+class QUANetModel(KeepsPipeline, PreTrainedModel):
     """One pass of QUANet over a batch of photos, each with its prompt."""
 
     config: QUANetConfig
@@ -149,8 +150,7 @@ class QUANetModel(PreTrainedModel):
         if self.grounder is not None:
             if clip_features is None:
                 clip_features = self.text.embed_image(pixel_values, clip_tokens)
-            if clip_features.shape[-2:] != (rows, columns):
-                clip_features = resample(clip_features, (0, 0, 1, 1), (rows, columns))
+            clip_features = F.interpolate(clip_features, (rows, columns), mode="bilinear")
             described = clip_features.flatten(2).mT.to(features.dtype)
             evidence = self.grounder.study(features[:, :, -1], described)
         tokens = self.token_norm(self.image_projection(features.flatten(2)))

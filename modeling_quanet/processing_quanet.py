@@ -11,6 +11,7 @@ from torch import Tensor
 from transformers import BatchFeature, ProcessorMixin
 
 from .encoders_quanet import normalized
+from .hub_quanet import PrivateByDefault
 from .modeling_quanet import QUANetModel
 from .predictor_quanet import QUANetPredictor
 from .prompts_quanet import category_prompt, quantity_prompts
@@ -19,7 +20,7 @@ from .targets_quanet import owner_map, spacing_of, target_maps
 LONGEST_SIDE = 16  # times the short side's setting; a longer strip is shrunk further
 
 
-class QUANetProcessor(ProcessorMixin):
+class QUANetProcessor(PrivateByDefault, ProcessorMixin):
     """Resizes a photo to whole tokens and wraps a prompt in the paper's template.
 
     Sides are in tokens of `patch_size` pixels. The first pass sees the photo with `short_side`

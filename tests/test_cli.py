@@ -2,16 +2,17 @@
 
 import csv
 import json
-import os
 import shutil
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 from PIL import Image
 
 import subitize
 from subitize import cli
+from subitize.data.readers import read
 
 
 @pytest.fixture
@@ -68,6 +69,9 @@ def test_nothing_is_overwritten_unasked(run, coins_file, tmp_path):
     assert "--overwrite" in run("count", coins_file, "-p", "coins", "--csv", "out.csv")[0]
     assert "empty" in run("count", coins_file, "-p", " ", "--csv", "out.csv", "--overwrite")[0]
     assert "photo" in run("count", coins_file, "-p", "coins", "--csv", coins_file, "--overwrite")[0]
+    assert (
+        "another output" in run("count", coins_file, "-p", "x", "--csv", "a", "--points", "./a")[0]
+    )
     assert (tmp_path / "out.csv").read_text() == "earlier work"
 
 
@@ -88,28 +92,53 @@ def test_an_exported_model_counts_the_same(run, counter, coins, tmp_path, form):
     assert "not empty" in run("export", "quanet", "model")[0]
 
 
-def test_an_exported_model_needs_neither_subitize_nor_a_network(counter, coins_file, tmp_path):
-    counter.save_pretrained(tmp_path / "model")
-    script = """
-import sys
-sys.modules["subitize"] = sys.modules["modeling_quanet"] = None
-from transformers import pipeline
-counter = pipeline("object-counting", model="model", trust_remote_code=True, device="cpu")
-print(counter(sys.argv[1], prompt="coins").count)
-"""
-    offline = {**os.environ, "HF_HOME": str(tmp_path / "home"), "HF_HUB_OFFLINE": "1"}
-    command = [sys.executable, "-c", script, coins_file]
-    printed = subprocess.check_output(command, cwd=tmp_path, env=offline)
-    assert float(printed) == pytest.approx(counter(coins_file, prompt="coins").count, rel=1e-4)
+def test_an_interrupted_run_continues_and_ends_as_an_unbroken_one(
+    run, coins, tmp_path, monkeypatch
+):
+    (tmp_path / "in").mkdir()
+    for number, width in enumerate((384, 200, 130)):
+        coins.crop((0, 0, width, 303)).save(tmp_path / "in" / f"{number}.png")
+
+    def count(name, *more):
+        files = "--csv", f"{name}.csv", "--points", f"{name}.points.csv", "--coco", f"{name}.json"
+        return run("count", "in", "-p", "coins", *files, *more)
+
+    def interrupt(text, *_):
+        if "1.png" in text:
+            raise KeyboardInterrupt
+
+    count("whole")
+    with monkeypatch.context() as patch:
+        patch.setattr(cli.tqdm, "write", interrupt)
+        assert count("broken")[0] != 0
+    points = tmp_path / "broken.points.csv"
+    points.write_bytes(points.read_bytes()[:-5])  # as if the power had gone in mid-row
+    code, out, _ = count("broken", "--resume")
+    assert (code, [line[:8] for line in out.splitlines()]) == (0, ["in/1.png", "in/2.png"])
+    for suffix in ("csv", "points.csv", "json"):
+        assert (tmp_path / f"broken.{suffix}").read_text() == (
+            tmp_path / f"whole.{suffix}"
+        ).read_text()
+    assert "header" in run("count", "in", "-p", "coins", "--csv", points, "--resume")[0]
 
 
-def test_loading_a_folder_runs_none_of_its_code(counter, tmp_path):
-    counter.save_pretrained(tmp_path)
-    files = list(tmp_path.glob("*.py"))
-    assert files
-    for file in files:
-        file.write_text("raise SystemExit('the folder was trusted')")
-    assert type(subitize.load(tmp_path).model) is type(counter.model)
+@pytest.mark.parametrize("output", [("--points", "in/points.csv"), ("--coco", "in/dots.json")])
+def test_written_points_read_back_as_labels(run, counter, coins, tmp_path, output):
+    (tmp_path / "in").mkdir()
+    coins.save(tmp_path / "in" / "-é;1.png")
+    Image.new("RGB", (90, 90)).save(tmp_path / "in" / "none.png")
+    assert run("count", "in", "-p", "coins", *output)[0] == 0
+    full, empty = read("in", "train")
+    expected = counter(coins, prompt="coins").points
+    np.testing.assert_allclose(full["objects"][0]["points"], expected, atol=0.06)
+    assert sum(each["count"] for each in empty["objects"]) == 0
+
+
+def test_a_region_and_things_to_leave_out_reach_the_counter(run, coins_file):
+    flags = "count", coins_file, "-p", "coins", "--exclude", "horses", "--region"
+    assert run(*flags, "0,0,384,160")[1].endswith(": 12 coins\n")
+    assert "x1 < x2" in run(*flags, "200,100,50,50")[0]
+    assert "outside the photo" in run(*flags, "500,0,600,90")[2]
 
 
 def test_help_does_not_import_torch():

@@ -1,0 +1,1 @@
+"""Times subitize against the research code's procedures: python -m benchmarks DATA"""
