@@ -133,7 +133,7 @@ class Benchmarks:
         output, batch = self.scratch / "run", 4
         flags = f"--recipe finetune --steps 12 --batch-size {batch} --validations 1 --max-photos 20"
         data = ["--data", self.data / "FSC147", "--output", output, "--validation-photos", 1]
-        process("-c", "from subitize.training.loop import main; main()", *flags.split(), *data)
+        process("-m", "subitize.training", *flags.split(), *data)
         steps = EventAccumulator(str(output / "logs")).Reload().Scalars("loss/total")[1:]
         rate = batch * (steps[-1].step - steps[0].step) / (steps[-1].wall_time - steps[0].wall_time)
         yield "Fine-tuning", f"{rate:.2f} views a second", ""

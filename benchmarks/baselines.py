@@ -31,8 +31,7 @@ class QUANetBaseline:
         config = QUANetConfig(
             vision_config=Dinov2WithRegistersConfig(patch_size=14, image_size=518),
             text_config=BertConfig(num_hidden_layers=9),
-            attn_implementation="eager",
-            **settings,
+            **settings | {"attn_implementation": "eager"},
         )
         self.model: Any = QUANetModel(config).eval()
         self.model.to(device)

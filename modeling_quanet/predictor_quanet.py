@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from PIL import Image
@@ -15,6 +16,7 @@ from .peaks_quanet import whole_objects
 from .tiles_quanet import Tile, blend, tiles_of
 
 ZOOM_STEP = 2
+SEARCH_ZOOM = 4
 MAX_ENLARGEMENT = 4.0  # a closer look at fewer real pixels shows nothing new
 CROWDED_SHARE = 0.4  # of the objects must be short of room for a closer pass,
 CROWDED_COUNTS = (4.0, 60.0)  # but at least the first number of them, and at most the second
@@ -29,9 +31,24 @@ class Estimate:
     maps: Tensor  # (2, H, W) the density, and the objects' spacing in tokens
     wanted: Tensor  # (H, W) the share of the density that is present and not excluded
 
+    @property
+    def count(self) -> float:
+        return float((self.maps[0] * self.wanted).sum())
+
 
 def enlarge(maps: Tensor) -> Tensor:
     return F.interpolate(maps[None, None], scale_factor=ZOOM_STEP, mode="bilinear")[0, 0]
+
+
+def most_detailed_part(photo: Image.Image, tokens: tuple[int, int], side: int) -> Image.Image:
+    """Of `tokens` across and down, the square of `side` with the most contrast in its tokens."""
+    fine = photo.resize((4 * tokens[0], 4 * tokens[1]), reducing_gap=2.0)
+    pixels = torch.from_numpy(np.array(fine)).permute(2, 0, 1).float()
+    detail = (F.avg_pool2d(pixels**2, 4) - F.avg_pool2d(pixels, 4) ** 2).sum(0, keepdim=True)
+    windows = F.avg_pool2d(detail, side, stride=1)[0]
+    top, left = divmod(int(windows.argmax()), windows.shape[1])
+    box = np.array([left, top, left + side, top + side]) * np.tile(np.divide(photo.size, tokens), 2)
+    return photo.crop(tuple(box.astype(int).tolist()))
 
 
 class QUANetPredictor:
@@ -42,8 +59,9 @@ class QUANetPredictor:
         self.processor, self.passes = processor, Passes(model, processor)
         self.cells = model.config.cells_per_token
         self.refines = bool(processor.min_spacing and model.config.spacing_weight)
-        self.looks = [Look(p, self._tiles(processor.grid_for(p.width / p.height))) for p in photos]
+        self.looks = [self._look(photo) for photo in photos]
         self.passes.describe(self.looks)
+        self.samples: dict[Look, Look] = {}
 
     @torch.inference_mode()
     def densities(self, prompt: str, exclude: Sequence[str] = ()) -> list[Tensor]:
@@ -52,9 +70,36 @@ class QUANetPredictor:
         estimates = self._first(self.looks, query)
         if not self.refines:
             return [each.maps[0] * each.wanted for each in estimates]
+        estimates = [self._searched(each, query) for each in estimates]
         while crowded := [each for each in estimates if self._needs_zoom(each)]:
             self._zoom(crowded, query)
         return [self._whole(each) for each in estimates]
+
+    def _look(self, photo: Image.Image, zoom: int = 1) -> Look:
+        rows, columns = self.processor.grid_for(photo.width / photo.height)
+        return Look(photo, self._tiles((zoom * rows, zoom * columns)))
+
+    def _searched(self, estimate: Estimate, query: Query) -> Estimate:
+        """In a large photo, things can be too small for the first pass to see at all.
+
+        So where it finds none, a close sample is tried. If that holds tiny ones, so may the rest.
+        """
+        look, (rows, columns) = estimate.look, estimate.grid
+        size = SEARCH_ZOOM * columns, SEARCH_ZOOM * rows
+        if estimate.count >= 0.5 or look.photo.width < size[0] * self.processor.patch_size:
+            return estimate
+        if look not in self.samples:
+            self.samples[look] = self._look(
+                most_detailed_part(look.photo, size, min(rows, columns))
+            )
+            self.passes.describe([self.samples[look]])
+        (sample,) = self._first([self.samples[look]], query)
+        tiny = sample.maps[0] * sample.wanted * (sample.maps[1] < SEARCH_ZOOM)
+        if sample.wanted.max() < 1 or tiny.sum() < max(0.7, sample.count / 2):
+            return estimate
+        close = self._look(look.photo, SEARCH_ZOOM)
+        self.passes.describe([close])
+        return self._first([close], query)[0]
 
     def _first(self, looks: Sequence[Look], query: Query) -> list[Estimate]:
         found, estimates = self.passes.first(looks, query), []
@@ -92,8 +137,7 @@ class QUANetPredictor:
 
     def _needs_zoom(self, estimate: Estimate) -> bool:
         pixels = ZOOM_STEP * max(estimate.grid) * self.processor.patch_size
-        total = float((estimate.maps[0] * estimate.wanted).sum())
-        enough = min(max(CROWDED_SHARE * total, CROWDED_COUNTS[0]), CROWDED_COUNTS[1])
+        enough = min(max(CROWDED_SHARE * estimate.count, CROWDED_COUNTS[0]), CROWDED_COUNTS[1])
         sharp = pixels <= MAX_ENLARGEMENT * max(estimate.look.photo.size)
         return sharp and float(self._crowded(estimate).sum()) > enough
 

@@ -30,7 +30,7 @@ HEAD_WIDTHS = 4.0, 22.0  # pixels of a view, in mosaics and composed crowds
 class Crowd:
     """A square picture with its heads, which are complete only where it is `known`."""
 
-    pixels: NDArray[np.uint8]
+    pixels: np.ndarray  # (side, side, 3) of 8 bits
     heads: Floats  # (N, 3) x, y, width
     known: NDArray[np.bool_]
 
@@ -192,4 +192,4 @@ def portrait(photo: Image.Image, head: Floats) -> NDArray[np.uint8]:
     body = (abs(x / 1.15) ** 2.6 + abs((y - 1.6) / 1.1) ** 2.6) ** (1 / 2.6)
     alpha = (5 * (1.03 - np.minimum(face, body))).clip(0, 1)
     rgb = photo.crop(tuple(box.round().astype(int).tolist())).resize(size)
-    return np.dstack([rgb, (255 * alpha).astype(np.uint8)])
+    return np.dstack([np.asarray(rgb), (255 * alpha).astype(np.uint8)])

@@ -123,7 +123,7 @@ def cut_out(photos: Dataset, device: torch.device) -> list[list[Cutouts]]:
                 label, box = chosen[int(index)]
                 alpha = cv2.GaussianBlur(mask * np.uint8(255), (3, 3), 0.7)
                 rgb = photo.resize(mask.shape[::-1], box=tuple(box.tolist()))
-                sprites.setdefault(label, []).append(np.dstack([rgb, alpha]))
+                sprites.setdefault(label, []).append(np.dstack([np.asarray(rgb), alpha]))
         counts = {each["label"]: each["count"] for each in row["objects"]}
         found.append([Cutouts(label, each, counts[label]) for label, each in sprites.items()])
     return found

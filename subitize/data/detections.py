@@ -79,7 +79,7 @@ class Detector:
     def people(self, photo: Image.Image, windows: list[Floats]) -> tuple[Floats, Floats]:
         """Each window's person scores (W, Q), and their boxes (W, Q, 4) from 0 to 1."""
         crops = [photo.resize((DETR_SIDE,) * 2, box=tuple(w.tolist())) for w in windows]
-        rgb = torch.from_numpy(np.stack(crops)).to(self.clip.device).permute(0, 3, 1, 2)
+        rgb = torch.from_numpy(np.array(crops)).to(self.clip.device).permute(0, 3, 1, 2)
         output = self.detr(normalized(rgb))
         boxes = box_convert(output.pred_boxes, "cxcywh", "xyxy")
         return output.logits.softmax(-1)[..., PERSON].cpu().numpy(), boxes.cpu().numpy()

@@ -31,7 +31,9 @@ ids = Tokenizer.from_file(str(HERE / "tokenizer.json")).encode(f"a photo of {sys
 inputs = {
     "photo": patches(photo, rows, columns, settings["patch_size"]),
     "small": patches(photo, clip_rows, clip_columns, settings["clip_patch_size"]),
-    "prompt": InferenceSession(HERE / "prompt.onnx").run(None, {"input_ids": np.int64([ids])})[0],
+    "prompt": InferenceSession(HERE / "prompt.onnx").run(
+        None, {"input_ids": np.array([ids], np.int64)}
+    )[0],
 }
 density, spacing, confidence = InferenceSession(HERE / "photo.onnx").run(None, inputs)
 print(whole_objects(density, spacing).sum() * confidence)

@@ -16,6 +16,7 @@ from modeling_declip.processing_declip import nested_crops
 from subitize.data.crowds import Crowd, CrowdSampler
 from subitize.data.detections import detect, reduced
 from subitize.data.readers import read_unlabelled
+from subitize.data.schema import floats
 
 from .settings import Settings
 from .task import Task, gathered, held_apart, sampled, starting_model
@@ -100,7 +101,7 @@ class DetectedCrowds(torch.utils.data.Dataset[dict[str, Any]]):
 def patch_targets(crowd: Crowd, box: tuple[float, ...], cells: int) -> tuple[Tensor, Tensor]:
     """The people in each patch of a square box, and whether that is known."""
     scale = cells / (box[2] - box[0])
-    heads = torch.from_numpy((crowd.heads - np.float32([*box[:2], 0])) * scale)
+    heads = torch.from_numpy((crowd.heads - floats([*box[:2], 0])) * scale)
     heads = heads[((heads[:, :2] >= 0) & (heads[:, :2] < cells)).all(1)]
     sigma = (SPREAD * heads[:, 2:]).clamp(0.45, 1.5)
     across, down = (

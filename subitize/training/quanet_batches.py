@@ -9,6 +9,7 @@ from torch import Tensor
 from modeling_quanet import QUANetProcessor
 from modeling_quanet.prompts_quanet import category_prompt
 from subitize.data.scenes import NO_MARKS
+from subitize.data.schema import floats
 from subitize.data.views import View, ViewSampler
 
 from .settings import Settings
@@ -43,9 +44,9 @@ class Batches(torch.utils.data.Dataset[dict[str, Any]]):
             [each.sizes / patch for each in marks],
             (rows, columns),
         )
-        pixels = torch.from_numpy(np.stack([view.scene.image for view in views])).permute(
-            0, 3, 1, 2
-        )
+        pixels = torch.from_numpy(
+            np.stack([np.asarray(view.scene.image) for view in views])
+        ).permute(0, 3, 1, 2)
         batch: dict[str, Any] = {
             "pixel_values": pixels,
             **processor.prompts(texts),
@@ -96,7 +97,7 @@ def grounding_targets(view: View, grid: tuple[int, int]) -> tuple[Tensor, Tensor
                 presence[index] = 1
             centres, radii = marks.points * scale, (marks.extents * scale / 2).clip(min=0.7)
             across, down = (
-                np.float32((np.arange(side) + 0.5 - centres[:, [i]]) / radii[:, [i]]) ** 2
+                floats((np.arange(side) + 0.5 - centres[:, [i]]) / radii[:, [i]]) ** 2
                 for i, side in enumerate(grid[::-1])
             )
             reach = np.sqrt((down[:, :, None] + across[:, None]).min(0))
