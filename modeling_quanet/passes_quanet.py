@@ -17,7 +17,7 @@ from .grounding_quanet import resample
 from .modeling_quanet import EncodedImage, Findings, QUANetModel
 from .tiles_quanet import Tile, blend
 
-GPU_BATCH = 32
+BATCH_SIZES = {"cpu": 1, "cuda": 32}
 KEPT_BATCHES = 16  # encodings kept for the next prompt, at about 20 MB a tile
 
 
@@ -117,7 +117,7 @@ class Passes:
         return F.interpolate(maps, scale_factor=cells, mode="bilinear")[:, 0]
 
     def _batches(self, jobs: Iterable[Job]) -> Iterator[tuple[Job, ...]]:
-        size, shapes = 1 if self.model.device.type == "cpu" else GPU_BATCH, defaultdict(list)
+        size, shapes = BATCH_SIZES.get(self.model.device.type, 1), defaultdict(list)
         for job in jobs:
             shapes[job[1].shape].append(job)
         for alike in shapes.values():

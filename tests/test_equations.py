@@ -2,6 +2,7 @@
 
 import math
 
+import numpy as np
 import pytest
 import torch
 from torch import tensor
@@ -80,3 +81,16 @@ def test_balanced_cross_entropy_weighs_both_sides_alike():
     logits = tensor([[math.log(3), 0.0, 0.0, 99.0]])
     loss = losses.balanced_cross_entropy(logits, tensor([[1, 0, 0, -1]]))
     assert loss.item() == pytest.approx((-math.log(0.75) + math.log(2)) / 2)
+
+
+def test_the_instance_loss_asks_each_object_for_one_wherever_its_peak_lies():
+    points, spacing = (
+        np.float32([[1, 1], [5, 1], [5, 3.1], [5.2, 3.1]]),
+        np.float32([2, 2, 0.3, 0.3]),
+    )
+    owners = owner_map(points, spacing, (4, 8), 4)[None]
+    assert owners[0, [4, 4, 12, 15], [4, 20, 20, 0]].tolist() == [2, 3, 1, 0]
+    target, density = torch.zeros(2, 1, 16, 32)
+    target[0, 4, 4] = target[0, 4, 20] = 1
+    density[0, 5, 6], density[0, 4, 20], density[0, 15, 0] = 1, 0.5, 0.25
+    assert instance_loss(density, target, owners).item() == pytest.approx((0 + 0.5 + 0.25) / 4)

@@ -1,11 +1,12 @@
 """A photo as users save it opens like its clean twin."""
 
+import cv2
 import numpy as np
 import pytest
 from PIL import Image
 from pillow_heif import register_heif_opener
 
-from subitize.counting.photo_counting import open_photo
+from subitize.counting.photo_counting import open_photo, opened_groups
 
 GREY = np.arange(256, dtype=np.uint8).reshape(8, 32)
 CLEAN = Image.fromarray(GREY).convert("RGB")
@@ -37,11 +38,18 @@ def test_every_exif_orientation_comes_upright(tmp_path, orientation, turn, suffi
 
 @pytest.mark.parametrize(
     ("mode", "name"),
-    [("L", "a.png"), ("LA", "a.png"), ("RGBA", "é b.c.WEBP"), ("CMYK", "a.JPG"), ("RGB", "a.heic")],
+    [
+        ("L", "a.png"),
+        ("LA", "a.png"),
+        ("P", "a.png"),
+        ("RGBA", "é b.c.WEBP"),
+        ("CMYK", "a.JPG"),
+        ("RGB", "a.heic"),
+    ],
 )
 def test_modes_and_formats(tmp_path, mode, name):
     register_heif_opener()
-    CLEAN.convert(mode).save(tmp_path / name, quality=100)
+    CLEAN.convert(mode, palette=Image.Palette.ADAPTIVE).save(tmp_path / name, quality=100)
     assert_clean(tmp_path / name, tolerance=3)
 
 
@@ -49,6 +57,22 @@ def test_modes_and_formats(tmp_path, mode, name):
 def test_deep_files(tmp_path, bits):
     Image.fromarray((GREY / 255 * (2**bits - 1)).astype(np.uint16)).save(tmp_path / "a.tif")
     assert_clean(tmp_path / "a.tif")
+
+
+@pytest.mark.parametrize("suffix", ["png", "tif"])
+@pytest.mark.parametrize("bits", [12, 16])
+def test_deep_colour_files(tmp_path, bits, suffix):
+    colour = np.dstack([GREY, GREY // 2, GREY[::-1]])
+    deep = (colour / 255 * (2**bits - 1)).round().astype(np.uint16)
+    cv2.imwrite(str(tmp_path / f"a.{suffix}"), deep[..., ::-1])
+    np.testing.assert_array_equal(open_photo(tmp_path / f"a.{suffix}"), colour)
+
+
+def test_groups_keep_their_order_and_give_errors_in_place(tmp_path):
+    photos = [np.zeros((1, width), np.uint8) for width in range(1, 6)]
+    groups = list(opened_groups([*photos[:2], tmp_path / "lost.jpg", *photos[2:]], 4))
+    widths = [[getattr(each, "width", type(each)) for each in group] for group in groups]
+    assert widths == [[1, 2, FileNotFoundError, 3], [4, 5]]
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,7 @@
 """The training loop, on tiny backbones and drawn photos."""
 
 import json
+import shutil
 import subprocess
 import sys
 
@@ -105,6 +106,34 @@ def test_two_processes_match_one_that_accumulates(flags, tmp_path):
     ]
     assert metrics[0]["cases"] == 3
     assert metrics[0] == pytest.approx(metrics[1], rel=1e-2)
+
+
+def test_fine_tuning_holds_photos_out_and_never_hands_back_a_worse_model(
+    flags, ball_folder, tmp_path, capsys
+):
+    mine = shutil.copytree(
+        ball_folder / "train", tmp_path / "mine", ignore=lambda *_: ["metadata.jsonl"]
+    )
+    counts = "".join(f"{i}.png,ball,{n}\n" for i, n in enumerate((2, 4, 6, 9, 8, 12)))
+    (mine / "counts.csv").write_text("image,label,count\n" + counts)
+    start = train(flags("start", "--steps", 1))
+    recipe = yaml.safe_load((tmp_path / "tiny.yaml").read_text()) | {
+        "model": {},
+        "start": str(start),
+    }
+    (tmp_path / "tiny.yaml").write_text(yaml.safe_dump(recipe))
+
+    better = train(flags("better", "--data", mine, "--steps", 40, "--validations", 4))
+    metrics = json.loads((better / "metrics.json").read_text())
+    assert metrics["mae"] < metrics["before"]["mae"]
+    assert (
+        f"{metrics['before']['mae']:.2f} before, {metrics['mae']:.2f} after"
+        in capsys.readouterr().out
+    )
+
+    wrecked = train(flags("worse", "--data", mine, "--start", better, "--learning-rate", 1))
+    assert "did not improve" in capsys.readouterr().out
+    torch.testing.assert_close(weights(wrecked), weights(better), rtol=0, atol=0)
 
 
 def test_a_time_budget_replaces_the_recipes_steps(flags):

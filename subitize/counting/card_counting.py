@@ -34,7 +34,7 @@ def card_text(config: Any, details: str | None, name: str) -> str:
 This is a subitize model: {summary}
 
 ```python
-# pip install transformers torch torchvision open_clip_torch pillow-heif scipy
+# pip install transformers torch torchvision open_clip_torch opencv-python-headless pillow-heif scipy
 from transformers import pipeline
 
 counter = pipeline("object-counting", model="{name}", trust_remote_code=True)

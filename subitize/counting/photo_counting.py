@@ -5,8 +5,10 @@ from collections import deque
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from itertools import islice
+from pathlib import Path
 from typing import IO, Any
 
+import cv2
 import numpy as np
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 from pillow_heif import register_heif_opener
@@ -29,7 +31,10 @@ def open_photo(photo: Photo) -> Image.Image:
     register_heif_opener()
     try:
         with Image.open(photo) as image:
-            return as_rgb(image)
+            # Pillow keeps only the high byte of 16-bit colour, which is black for 12-bit data.
+            deep = image.mode == "RGB" and any(";16" in str(tile.args) for tile in image.tile)
+            rgb = as_rgb(image)
+        return deep_colour(photo) if deep else rgb
     except UnidentifiedImageError as error:
         raise ValueError("This is not an image file of a known format.") from error
     except Image.DecompressionBombError as error:
@@ -79,6 +84,18 @@ def as_rgb(image: Image.Image, copy: bool = False) -> Image.Image:
     return image if image.mode == "RGB" else image.convert("RGB")
 
 
+def deep_colour(file: Any) -> Image.Image:
+    if hasattr(file, "seek"):
+        file.seek(0)
+    data = np.frombuffer(
+        file.read() if hasattr(file, "read") else Path(file).read_bytes(), np.uint8
+    )
+    values = cv2.imdecode(data, cv2.IMREAD_COLOR_RGB | cv2.IMREAD_ANYDEPTH)
+    if values is None:
+        raise ValueError("This 16-bit colour file cannot be decoded.")
+    return from_array(values)
+
+
 def from_array(array: np.ndarray) -> Image.Image:
     if array.ndim == 3 and array.shape[2] == 1:
         array = array[..., 0]
@@ -93,7 +110,8 @@ def eight_bit(values: np.ndarray) -> np.ndarray:
     if not np.isfinite(top) or values.min() < 0:
         raise ValueError("Pixel values must be finite and not negative.")
     full = 1 if top <= 1 else 2 ** max(8, int(top).bit_length()) - 1
-    return (values * np.float32(255 / full)).round().astype(np.uint8)
+    scaled = np.multiply(values, 255 / full, dtype=np.float32)
+    return scaled.round(out=scaled).astype(np.uint8)
 
 
 def upright_size(path: os.PathLike[str]) -> tuple[int, int]:
