@@ -33,7 +33,6 @@ class Grounding(NamedTuple):
     relevance: Tensor  # (B, P, N) logit that a token shows it
     guidance: Tensor  # (B, P, N, G) for the decoder
     exemplars: Tensor  # (B, P, K, N) weights over the tokens that show it best
-    fit: Tensor  # (B, P, N) CLIP's own score, for choosing between prompts
 
 
 def resample(maps: Tensor, box: tuple[float, ...], grid: tuple[int, int]) -> Tensor:
@@ -140,5 +139,4 @@ class Grounder(nn.Module):
             relevance=relevance[..., 0],
             guidance=torch.cat([cues / 2, verdict / 2, 4 * verdict.sigmoid() - 2], dim=-1),
             exemplars=torch.cat([exemplars, (2 * verdict.mT).softmax(-1)], dim=2),
-            fit=scores[..., :2].mean(-1),
         )

@@ -179,7 +179,8 @@ class QUANetModel(KeepsPipeline, PreTrainedModel):
     def outmatched(self, findings: Findings) -> Tensor:
         """The probability (B, P - 1, N) that a token shows each later prompt and not the first."""
         grounding: Any = findings.grounding
-        return (2 * (grounding.fit[:, 1:] - grounding.fit[:, :1]).float()).sigmoid()
+        logits = grounding.relevance.float()
+        return (3 * (logits[:, 1:] - logits[:, :1])).sigmoid()
 
     def confidence(self, presence: Tensor) -> Tensor:
         """The share of a count to keep: 0 if the prompt is absent, 1 if it is present."""

@@ -3,6 +3,8 @@
 import re
 from bisect import bisect_right
 
+from .plurals_quanet import plural
+
 BIN_EDGES = (10, 20, 50, 100, 200, 500, 1000)
 INTERVALS = (1, 2, 3, 5, 10, 20, 35, 50)
 STEPS_PER_SIDE = 3
@@ -26,7 +28,7 @@ def category_of(text: str) -> str:
     if not any(character.isalnum() for character in words):
         raise ValueError('The prompt is empty. Name what to count, such as "apples".')
     question = _QUESTION.match(words)
-    return question[1] if question else words
+    return plural(question[1] if question else words)
 
 
 def category_prompt(text: str) -> str:

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 from torch.export import Dim
 
-from modeling_quanet import peaks_quanet
+from modeling_quanet import peaks_quanet, plurals_quanet, prompts_quanet
 from modeling_quanet.encoders_quanet import normalized
 
 from .counting.card_counting import NO_DETAILS
@@ -95,7 +95,9 @@ def save_onnx(counter: Any, folder: Path) -> None:
             prompt=(graph(ids), ()),
         )
         processor.tokenizer.backend_tokenizer.save(str(folder / "tokenizer.json"))
-        shutil.copy(peaks_quanet.__file__, folder)
+        (folder / "quanet").mkdir()
+        for module in (peaks_quanet, plurals_quanet, prompts_quanet):  # these need no torch
+            shutil.copy(str(module.__file__), folder / "quanet")
         settings |= {"clip_tokens": config.clip_tokens, "clip_patch_size": clip_patch}
     (folder / "settings.json").write_text(json.dumps(settings, indent=2))
     (folder / "README.md").write_text(counter.details() or NO_DETAILS, "utf-8")

@@ -9,6 +9,7 @@ from torch import tensor
 
 from modeling_quanet import losses_quanet as losses
 from modeling_quanet.prompts_quanet import category_prompt, interval, quantities, quantity_prompts
+from modeling_quanet.targets_quanet import owner_map
 
 
 def test_interval_changes_at_the_papers_bin_edges():
@@ -93,4 +94,19 @@ def test_the_instance_loss_asks_each_object_for_one_wherever_its_peak_lies():
     target, density = torch.zeros(2, 1, 16, 32)
     target[0, 4, 4] = target[0, 4, 20] = 1
     density[0, 5, 6], density[0, 4, 20], density[0, 15, 0] = 1, 0.5, 0.25
-    assert instance_loss(density, target, owners).item() == pytest.approx((0 + 0.5 + 0.25) / 4)
+    assert losses.instance_loss(density, target, owners).item() == pytest.approx(
+        (0 + 0.5 + 0.25) / 4
+    )
+
+
+@pytest.mark.parametrize(
+    "pair",
+    [
+        *("apple:apples", "cherry:cherries", "key:keys", "wine glass:wine glasses", "bus:buses"),
+        *("tomato:tomatoes", "leaf:leaves", "person:people", "goose:geese", "starfish:starfish"),
+        *("a bottle of wine:bottles of wine", "people walking:people walking", "m&m:m&ms"),
+    ],
+)
+def test_singular_and_plural_are_one_prompt(pair):
+    singular, plural = pair.split(":")
+    assert category_prompt(singular) == category_prompt(plural) == f"a photo of {plural}"

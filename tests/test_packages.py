@@ -99,7 +99,7 @@ def test_onnx_graphs_match_pytorch_at_two_sizes_without_it(case, tmp_path):
     run = "import runpy, sys; sys.modules['torch'] = None; runpy.run_path('count.py')"
     for size, text in (
         ((384, 303), prompt),
-        ((600, 400), "discs" if prompt == "coins" else prompt),
+        ((600, 400), "Coin." if prompt == "coins" else prompt),
     ):
         Image.open(photo).resize(size).save(path := tmp_path / "photo.png")
         printed = subprocess.check_output(

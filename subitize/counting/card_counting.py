@@ -33,8 +33,11 @@ def card_text(config: Any, details: str | None, name: str) -> str:
 
 This is a subitize model: {summary}
 
+```sh
+pip install transformers open_clip_torch opencv-python-headless pillow-heif scipy
+```
+
 ```python
-# pip install transformers torch torchvision open_clip_torch opencv-python-headless pillow-heif scipy
 from transformers import pipeline
 
 counter = pipeline("object-counting", model="{name}", trust_remote_code=True)

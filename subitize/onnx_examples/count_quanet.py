@@ -9,8 +9,9 @@ from pathlib import Path
 
 import numpy as np
 from onnxruntime import InferenceSession
-from peaks_quanet import whole_objects
 from PIL import Image, ImageOps
+from quanet.peaks_quanet import whole_objects
+from quanet.prompts_quanet import category_prompt
 from tokenizers import Tokenizer
 
 HERE = Path(__file__).parent
@@ -27,7 +28,7 @@ def patches(image: Image.Image, rows: int, columns: int, side: int) -> np.ndarra
 columns, rows = (round(side * settings["short_side"] / min(photo.size)) for side in photo.size)
 clip_rows = max(1, round((settings["clip_tokens"] * rows / columns) ** 0.5))
 clip_columns = round(settings["clip_tokens"] / clip_rows)
-ids = Tokenizer.from_file(str(HERE / "tokenizer.json")).encode(f"a photo of {sys.argv[2]}").ids
+ids = Tokenizer.from_file(str(HERE / "tokenizer.json")).encode(category_prompt(sys.argv[2])).ids
 inputs = {
     "photo": patches(photo, rows, columns, settings["patch_size"]),
     "small": patches(photo, clip_rows, clip_columns, settings["clip_patch_size"]),

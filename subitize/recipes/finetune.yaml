@@ -16,5 +16,6 @@ model:
   alignment_weight: 0  # it costs seven passes of the text encoder for each new count
 views:
   sides: [16, 26]
+  probes: 5
   absent_share: 0.03
   clip_tokens: [144, 144, 63]

@@ -16,10 +16,10 @@ from modeling_quanet import QUANetModel, QUANetProcessor
 from subitize.data.cutouts import cut_out
 from subitize.data.readers import MissingSplitError, read
 from subitize.data.schema import labels_by_source, photo_of
-from subitize.data.views import ViewSampler
+from subitize.data.views import RICH_VOCABULARY, ViewSampler
 from subitize.evaluation import count_cases, summarize
 
-from .quanet_batches import Batches, wordings
+from .quanet_batches import Batches
 from .settings import Settings
 from .task import Task, gathered, held_apart, sampled, starting_model
 
@@ -33,17 +33,18 @@ def prepare(settings: Settings, accelerator: Accelerator) -> Task:
     photos, held_out = split_photos(settings)
     taught = set().union(*labels_by_source(photos).values())
     words = [word.strip() for word in REFERENCE_WORDS.read_text().split(",")]
-    known = sorted({wording for label in taught for wording in wordings(label)})
+    known = sorted(taught)
     model, processor = starting_model(settings, reference_words=len(words), known_words=known)
     processor.prompts(known or ["objects"])  # refuses a label that is too long, before any work
     model.freeze_backbones()
     model.to(accelerator.device)
-    before = None if settings.start is None else list(model.config.known_words)
 
-    labels = sorted(taught.union(*photos["uncounted"], before or []))
-    related = {label: {label, *wordings(label)} & set(labels) for label in labels}
+    # A few labels are no absent prompts for each other, and a model would learn to count anything.
+    others = words if len(taught) < RICH_VOCABULARY and model.grounder is not None else []
+    labels = sorted(taught.union(*photos["uncounted"], others))
+    related = {label: {label} for label in labels}
     if model.grounder is not None:
-        if before is None:
+        if settings.start is None:
             model.grounder.typical.copy_(typical_features(model, processor, photos))
             model.grounder.words.copy_(embed(model, processor, words))
         meanings = model.grounder.distinctive(embed(model, processor, labels))

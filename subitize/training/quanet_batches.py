@@ -35,8 +35,7 @@ class Batches(torch.utils.data.Dataset[dict[str, Any]]):
         views = [self.sampler.draw(rng, size) for _ in range(self.settings.batch_size)]
 
         marks = [view.scene.marks.get(view.prompts[0], NO_MARKS) for view in views]
-        prompts = [[reworded(rng, prompt) for prompt in view.prompts] for view in views]
-        texts = [row[0] for row in prompts]
+        texts = [view.prompts[0] for view in views]
         labels = processor.labels(
             [text if view.real else "objects" for text, view in zip(texts, views, strict=True)],
             [each.count for each in marks],
@@ -53,7 +52,7 @@ class Batches(torch.utils.data.Dataset[dict[str, Any]]):
             "labels": labels,
         }
         if self.grounded:
-            probes = [[category_prompt(text) for text in row[1:]] for row in prompts]
+            probes = [[category_prompt(text) for text in view.prompts[1:]] for view in views]
             targets = [grounding_targets(view, (rows, columns)) for view in views]
             labels |= processor.prompt_sets("probe", probes)
             labels["named"] = torch.tensor([view.real for view in views])
@@ -64,19 +63,6 @@ class Batches(torch.utils.data.Dataset[dict[str, Any]]):
                 if batch["clip_tokens"] < COARSE:
                     labels["presence"].fill_(-1)
         return batch
-
-
-def wordings(label: str) -> tuple[str, ...]:
-    """Users write plurals, and most data sets singulars."""
-    if label in ("person", "people"):
-        return "person", "people"
-    if label.endswith(("s", "sh", "geese", "sheep")):
-        return (label,)
-    return label, label + ("es" if label.endswith(("ch", "x", "to")) else "s")
-
-
-def reworded(rng: np.random.Generator, label: str) -> str:
-    return wordings(label)[0 if rng.random() < 0.5 else -1]
 
 
 def grounding_targets(view: View, grid: tuple[int, int]) -> tuple[Tensor, Tensor]:
