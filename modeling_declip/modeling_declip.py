@@ -139,6 +139,8 @@ class DECLIPModel(KeepsPipeline, PreTrainedModel):
             similarities = 100 * embeddings @ constants.text.T
             if self.config.readout == "expected":
                 density = similarities[:, 1:].softmax(-1) @ constants.numbers / cells**2
+                if labels is None:  # a tile that is best matched by "0 persons" holds exactly none
+                    density = density * (constants.numbers[similarities[:, :1].argmax(-1)] > 0)
             else:
                 counts = constants.numbers[similarities[:, 0].argmax(-1)]
                 counts = counts * self._passes_filters(tiles) if labels is None else counts

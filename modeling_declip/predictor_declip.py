@@ -16,6 +16,9 @@ Tile = tuple[Image.Image, Box]
 
 MAX_ENLARGEMENT = 3.0  # a closer look at fewer real pixels shows nothing new
 MOST_ZOOMS = 3
+THIN_CROWD, LEAST_PEOPLE_SHARE = 60, 0.1
+PEOPLE = ("a crowd of people", "a few people", "a person", "people far away")
+NOT_PEOPLE = ("leaves", "trees", "fruit", "flowers", "stones", "food", "animals", "a pattern")
 CPU_BATCH, GPU_BATCH = 3, 128
 
 
@@ -53,7 +56,23 @@ class DECLIPPredictor:
         ]
         maps = self._count([tile for each in tiles for tile in each], MOST_ZOOMS)
         parts = maps.split([len(each) for each in tiles])
-        return [joined(part, rows) for part, (rows, _) in zip(parts, grids, strict=True)]
+        return [
+            joined(part, rows) * self._confirmed(each, part.sum((1, 2)))
+            for part, each, (rows, _) in zip(parts, tiles, grids, strict=True)
+        ]
+
+    def _confirmed(self, tiles: list[Tile], counts: Tensor) -> bool:
+        """Foliage can pass for a thin crowd, so plain CLIP looks at the fullest tile of one."""
+        if not 0 < counts.sum() < THIN_CROWD:
+            return True
+        return self.people_share(tiles[int(counts.argmax())]) > LEAST_PEOPLE_SHARE
+
+    def people_share(self, tile: Tile) -> float:
+        pixels = self.processor.pixels(*tile)[None].to(self.model.device)
+        sentences = [f"a photo of {thing}" for thing in PEOPLE + NOT_PEOPLE]
+        return float(
+            self.model.plain_similarities(pixels, sentences).softmax(1)[0, : len(PEOPLE)].sum()
+        )
 
     @torch.inference_mode()
     def _count(self, tiles: list[Tile], zooms: int) -> Tensor:

@@ -115,8 +115,9 @@ def test_clip_matches_open_clips_own_embeddings(counter, monkeypatch):
     torch.testing.assert_close(features[:, 512:, 0, 0], F.normalize(image), atol=1e-4, rtol=0)
 
 
-def test_weights_are_small_and_half_precision():
-    path = SHIPPED / "quanet" / TRAINED_FILE
+@pytest.mark.parametrize("name", ["quanet", "declip"])
+def test_weights_are_small_and_half_precision(name):
+    path = SHIPPED / name / TRAINED_FILE
     assert path.stat().st_size < 35e6
     assert {tensor.dtype for tensor in load_file(path).values()} == {torch.float16}
 

@@ -25,7 +25,7 @@ COLUMNS = {
 UNNAMED = "objects"  # the label of a table with no label column
 NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)(e[+-]?\d{1,2})?", re.IGNORECASE)
 GROUPED = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")
-SLACK = 0.02  # of a side: how far outside the photo a dot on a cut object may lie
+SLACK = 0.15  # of a side: how far outside the photo a dot on a cut object may lie
 
 
 def read_table(path: Path, folder: Path) -> Iterator[Row]:

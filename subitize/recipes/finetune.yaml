@@ -1,15 +1,15 @@
 # Teaches the shipped model your own objects, from some 20 labelled photos, on a laptop.
 start: quanet
-steps: 260
+steps: 130
 minutes: 7.5  # ends the run first on a slow computer
 batch_size: 3
-learning_rate: 2.5e-4
-encoder_learning_rate: 2.5e-5
+learning_rate: 4.0e-4
+encoder_learning_rate: 3.0e-5
 weight_decay: 0
 warmup_steps: 10
 max_grad_norm: 2.0
-average_decay: 0.95
-validations: 3
+average_decay: 0.9
+validations: 2
 validation_photos: 12
 model:
   category_dropout: 0.1
