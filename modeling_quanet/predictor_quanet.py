@@ -139,7 +139,8 @@ class QUANetPredictor:
         pixels = ZOOM_STEP * max(estimate.grid) * self.processor.patch_size
         enough = min(max(CROWDED_SHARE * estimate.count, CROWDED_COUNTS[0]), CROWDED_COUNTS[1])
         sharp = pixels <= MAX_ENLARGEMENT * max(estimate.look.photo.size)
-        return sharp and float(self._crowded(estimate).sum()) > enough
+        many = estimate.count > self.processor.zoom_above
+        return sharp and many and float(self._crowded(estimate).sum()) > enough
 
     def _whole(self, estimate: Estimate) -> Tensor:
         if not (confidence := float(estimate.wanted.max())):

@@ -26,7 +26,7 @@ class QUANetProcessor(PrivateByDefault, ProcessorMixin):
     Sides are in tokens of `patch_size` pixels. The first pass sees the photo with `short_side`
     tokens on its short side. The predictor cuts anything longer than `tile_side` into tiles, and
     zooms in where objects have less than `min_spacing` tokens each. With 0 it neither zooms nor
-    reads whole objects off the map.
+    reads whole objects off the map. It does not zoom into a count of up to `zoom_above`.
     """
 
     tokenizer: Any
@@ -43,6 +43,7 @@ class QUANetProcessor(PrivateByDefault, ProcessorMixin):
         tile_overlap: int = 4,
         min_spacing: float = 1.2,
         target_blur: float = 0.16,
+        zoom_above: float = 0,
     ) -> None:
         super().__init__(tokenizer)
         self.patch_size = patch_size
@@ -52,6 +53,7 @@ class QUANetProcessor(PrivateByDefault, ProcessorMixin):
         self.tile_overlap = tile_overlap
         self.min_spacing = min_spacing
         self.target_blur = target_blur
+        self.zoom_above = zoom_above
 
     def __call__(  # type: ignore[override]
         self,

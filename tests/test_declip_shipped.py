@@ -15,7 +15,9 @@ def test_a_photo_with_no_people_counts_none(declip):
 
 
 def test_a_wall_of_real_people_is_counted_by_region(declip):
-    person = np.array(Image.fromarray(sample_photos.astronaut()).crop((80, 0, 380, 400)).resize((48, 64)))
+    person = np.array(
+        Image.fromarray(sample_photos.astronaut()).crop((80, 0, 380, 400)).resize((48, 64))
+    )
     wall = np.tile(person, (9, 16, 1))
     wall[:, 384:] = 128
     result = declip(wall)

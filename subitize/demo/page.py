@@ -16,11 +16,13 @@ from subitize.writers import CountsWriter, PointsWriter, count_rows, csv_bytes, 
 from .service import MODELS, Service, listed
 
 EXAMPLES = Path(__file__).parent.parent / "examples"
+CREDITS = "Coins: Brooklyn Museum, no known copyright restrictions. The balls are drawn."
 QUEUE_LENGTH = 32
 MOST_FILES = 500
 FILE_LIFETIME = 1800  # seconds for which uploads and results stay on disk
 CSS = """
 #count input, #count textarea { font-size: 2rem; font-weight: 700; line-height: 1.2; }
+#credits p { font-size: 0.75rem; opacity: 0.7; }
 .gradio-container { max-width: 1280px !important; margin: auto; }
 """
 # One queue for everything that counts: the models run one request at a time.
@@ -61,10 +63,17 @@ def photo_tab(service: Service) -> None:
         with gr.Column(scale=2):
             # image_mode=None hands over the file itself, as the library would get it.
             photo = gr.Image(
-                label="Photo", type="filepath", image_mode=None, height=300, elem_id="photo"
+                label="Photo", type="filepath", image_mode=None, height=240, elem_id="photo"
             )
             asked = question(service)
             button = gr.Button("Count", variant="primary")
+            examples = gr.Examples(
+                [[str(EXAMPLES / "coins.png"), "coins"], [str(EXAMPLES / "balls.jpg"), "balls"]],
+                [photo, asked[0]],
+                example_labels=["coins", "balls"],
+                api_visibility="private",
+            )
+            gr.Markdown(CREDITS, elem_id="credits")
         with gr.Column(scale=3):
             number = gr.Textbox(label="Count", interactive=False, elem_id="count")
             shown = gr.Dropdown(
@@ -113,12 +122,6 @@ def photo_tab(service: Service) -> None:
 
     inputs, outputs = [photo, *asked], [number, shown, overlay, counts, points]
     hidden = gr.update(visible=False)
-    examples = gr.Examples(
-        [[str(EXAMPLES / "coins.png"), "coins"], [str(EXAMPLES / "balls.jpg"), "balls"]],
-        inputs[:2],
-        label="Examples (coins: Brooklyn Museum, no known copyright restrictions; balls: drawn)",
-        api_visibility="private",
-    )
     examples.load_input_event.then(lambda: ("quanet", ""), None, asked[1:], **INSTANT).then(
         show, inputs, outputs, **COUNTING
     )

@@ -13,6 +13,7 @@ from datasets import Dataset
 from torch import Tensor
 
 from modeling_quanet import QUANetModel, QUANetProcessor
+from modeling_quanet.predictor_quanet import CROWDED_COUNTS
 from subitize.data.cutouts import cut_out
 from subitize.data.readers import MissingSplitError, read
 from subitize.data.schema import labels_by_source, photo_of
@@ -36,6 +37,11 @@ def prepare(settings: Settings, accelerator: Accelerator) -> Task:
     known = sorted(taught)
     model, processor = starting_model(settings, reference_words=len(words), known_words=known)
     processor.prompts(known or ["objects"])  # refuses a label that is too long, before any work
+    if settings.start and "zoom_above" not in settings.processor:
+        # Its first pass learns such counts, while a closer look at 20 photos' worth of knowledge
+        # can take noise for objects.
+        most = max((each["count"] for kinds in photos["objects"] for each in kinds), default=0)
+        processor.zoom_above = min(2 * most, CROWDED_COUNTS[1])
     model.freeze_backbones()
     model.to(accelerator.device)
 
