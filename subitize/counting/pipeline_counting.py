@@ -11,19 +11,17 @@ import numpy as np
 import torch
 from huggingface_hub import HfApi, try_to_load_from_cache
 from PIL import Image
-from torch.nn.attention import SDPBackend, sdpa_kernel
 from transformers import Pipeline
 from transformers.dynamic_module_utils import custom_object_save
 
 from .card_counting import card_text, details_in
 from .photo_counting import Photo, open_photo, opened_groups
+from .precision_counting import fast_attention, fast_precision
 from .region_counting import polygon_of, within
 from .result_counting import CountResult
 
 TASK = "object-counting"
 GPU_PHOTOS = 32  # counted together; a CPU gains nothing from more than one
-# Not cuDNN's, which compiles again for each new shape of photo.
-ATTENTION = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
 Prompts = str | Sequence[str]
 
 
@@ -105,10 +103,8 @@ class ObjectCountingPipeline(Pipeline):
         self.processor.check_prompts(self.model, prompts or [""], exclude)
 
     def _forward(self, inputs: dict[str, Any]) -> dict[str, Any]:  # type: ignore[override]
-        photos, device = inputs["photos"], self.model.device.type
-        halved = device == "cuda" and self.model.dtype == torch.float32
-        halved = halved and torch.cuda.is_bf16_supported(including_emulation=False)
-        with torch.autocast(device, torch.bfloat16, enabled=halved), sdpa_kernel(ATTENTION):
+        photos, full = inputs["photos"], self.model.dtype == torch.float32
+        with (fast_precision if full else fast_attention)(self.model.device):
             if photos.predictor is None:
                 photos.predictor = self.processor.predictor(self.model, photos.images)
             maps = [

@@ -15,6 +15,7 @@ from tqdm import tqdm
 from transformers import Sam2Config, Sam2Model
 
 from modeling_quanet import QUANetProcessor
+from subitize.counting.precision_counting import fast_precision
 from subitize.loading import quiet
 
 from .cache import Arrays, cached
@@ -61,20 +62,20 @@ class Tracer:
     def __call__(self, photo: Image.Image, boxes: Floats) -> Arrays:
         """The opacity inside each box that comes out clean, by the box's index."""
         pixels = QUANetProcessor.normalize(np.array(photo.resize((SAM_SIDE, SAM_SIDE))))
-        output = self.model(
-            pixel_values=pixels[None].to(self.device),
-            input_boxes=torch.tensor(boxes / floats(photo.size * 2) * SAM_SIDE)[None].to(
-                self.device
-            ),
-            multimask_output=False,
-        )
-        alphas = {}
-        for index, (box, logits) in enumerate(zip(boxes, output.pred_masks[0, :, 0], strict=True)):
+        prompts = torch.tensor(boxes / floats(photo.size * 2) * SAM_SIDE)
+        with fast_precision(self.device):
+            output = self.model(
+                pixel_values=pixels[None].to(self.device),
+                input_boxes=prompts[None].to(self.device),
+                multimask_output=False,
+            )
+        alphas, masks = {}, output.pred_masks[0, :, 0].float().cpu()
+        for index, (box, logits) in enumerate(zip(boxes, masks, strict=True)):
             extent = box[2:] - box[:2]
             size = (extent * min(1, LARGEST_SPRITE / extent.max())).astype(int).clip(min=4)
             inner = (box / floats(photo.size * 2) * len(logits)).tolist()
             mask = (
-                np.asarray(Image.fromarray(logits.cpu().numpy()).resize(tuple(size), box=inner)) > 0
+                np.asarray(Image.fromarray(logits.numpy()).resize(tuple(size), box=inner)) > 0
             )
             if output.iou_scores[0, index, 0] > LEAST_QUALITY and is_whole(mask):
                 alphas[str(index)] = mask

@@ -20,6 +20,7 @@ from transformers import DetrForObjectDetection
 from modeling_declip import DECLIPModel, DECLIPProcessor
 from modeling_quanet.encoders_quanet import normalized
 from modeling_quanet.peaks_quanet import unshadowed
+from subitize.counting.precision_counting import fast_precision
 from subitize.loading import quiet
 
 from .cache import Arrays, cached
@@ -80,9 +81,10 @@ class Detector:
         """Each window's person scores (W, Q), and their boxes (W, Q, 4) from 0 to 1."""
         crops = [photo.resize((DETR_SIDE,) * 2, box=tuple(w.tolist())) for w in windows]
         rgb = torch.from_numpy(np.array(crops)).to(self.clip.device).permute(0, 3, 1, 2)
-        output = self.detr(normalized(rgb))
-        boxes = box_convert(output.pred_boxes, "cxcywh", "xyxy")
-        return output.logits.softmax(-1)[..., PERSON].cpu().numpy(), boxes.cpu().numpy()
+        with fast_precision(rgb.device):
+            output = self.detr(normalized(rgb))
+        boxes = box_convert(output.pred_boxes.float(), "cxcywh", "xyxy")
+        return output.logits.float().softmax(-1)[..., PERSON].cpu().numpy(), boxes.cpu().numpy()
 
     def crowded(self, photo: Image.Image, windows: list[Floats]) -> list[bool]:
         """Whether plain CLIP sees a crowd in each window."""

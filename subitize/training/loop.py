@@ -17,6 +17,7 @@ from torch.utils.data import DataLoader
 from tqdm import tqdm
 
 from subitize.cards import trained_card
+from subitize.counting.precision_counting import fast_attention
 from subitize.loading import counter_for, load_counter, quiet, trained_tensors
 
 from . import declip, quanet
@@ -91,7 +92,9 @@ def train(settings: Settings) -> None:
         network.train()
         for _ in range(settings.accumulation):
             with accelerator.accumulate(network):
-                output = network(**next(loader))
+                batch = next(loader)
+                with fast_attention(accelerator.device):
+                    output = network(**batch)
                 accelerator.backward(output.loss)
                 if accelerator.sync_gradients and settings.max_grad_norm:
                     accelerator.clip_grad_norm_(network.parameters(), settings.max_grad_norm)

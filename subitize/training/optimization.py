@@ -5,21 +5,19 @@ from typing import Any
 import torch
 from accelerate import Accelerator, DistributedDataParallelKwargs
 
+from subitize.counting.precision_counting import has_bfloat16
+
 from .settings import Settings
 
 
 def new_accelerator(settings: Settings) -> Accelerator:
     precision: str = settings.mixed_precision
+    on_gpu = torch.cuda.is_available()
     if precision == "auto":
-        precision = "no"
-        if torch.cuda.is_available():
-            precision = (
-                "bf16" if torch.cuda.is_bf16_supported(including_emulation=False) else "fp16"
-            )
-    # cuDNN's attention compiles again for each new shape, and views have many.
-    torch.backends.cuda.enable_cudnn_sdp(False)
+        otherwise = "fp16" if on_gpu else "no"
+        precision = "bf16" if has_bfloat16(torch.device("cuda" if on_gpu else "cpu")) else otherwise
     return Accelerator(
-        cpu=not torch.cuda.is_available(),  # unless told so, CPU processes would each train alone
+        cpu=not on_gpu,  # unless told so, CPU processes would each train alone
         mixed_precision=precision,
         gradient_accumulation_steps=settings.accumulation,
         log_with="tensorboard",

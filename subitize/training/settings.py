@@ -46,7 +46,7 @@ class Settings(BaseModel):
     batch_size: int = Field(4, gt=0, description="views in one pass of one process")
     accumulation: int = Field(1, gt=0, description="passes in one optimiser step")
     mixed_precision: Literal["auto", "no", "bf16", "fp16"] = Field(
-        "auto", description="auto, no, bf16 or fp16; auto is half precision on a GPU only"
+        "auto", description="auto, no, bf16 or fp16; auto is half precision where it is faster"
     )
     threads: int | None = Field(None, gt=0, description="of a CPU process; all cores by default")
     workers: int | None = Field(

@@ -1,0 +1,62 @@
+"""Computes in bfloat16 where the hardware has it, with the attention that is fastest there."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.overrides import TorchFunctionMode
+
+# Not cuDNN's, which compiles again for each new shape of photo.
+GPU_ATTENTION = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
+MOST_SCORES = 2**24  # of one attention, for holding them all at once
+
+
+def has_bfloat16(device: torch.device) -> bool:
+    if device.type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    return device.type == "cpu" and bool(torch.cpu.get_capabilities().get("avx512_bf16"))
+
+
+def attention_by_products(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    attn_mask: Tensor | None = None,
+    dropout_p: float = 0.0,
+    is_causal: bool = False,
+    *,
+    scale: float | None = None,
+    **options: Any,
+) -> Tensor:
+    """Scaled dot-product attention. A CPU's fused kernel gains nothing from bfloat16; this does."""
+    plain = attn_mask is None and not (dropout_p or is_causal or any(options.values()))
+    small = query[..., 0].numel() * key.shape[-2] <= MOST_SCORES
+    if plain and small and torch.is_autocast_enabled("cpu"):
+        return ((query * (scale or query.shape[-1] ** -0.5)) @ key.mT).softmax(-1) @ value
+    return F.scaled_dot_product_attention(
+        query, key, value, attn_mask, dropout_p, is_causal, scale=scale, **options
+    )
+
+
+class ProductAttention(TorchFunctionMode):
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func is F.scaled_dot_product_attention:
+            func = attention_by_products
+        return func(*args, **(kwargs or {}))
+
+
+def fast_attention(device: torch.device) -> Any:
+    """A context in which every library's attention takes the device's fastest way."""
+    if device.type == "cuda":
+        return sdpa_kernel(GPU_ATTENTION)
+    return ProductAttention() if has_bfloat16(device) else nullcontext()
+
+
+@contextmanager
+def fast_precision(device: torch.device) -> Iterator[None]:
+    with torch.autocast(device.type, torch.bfloat16, has_bfloat16(device)), fast_attention(device):
+        yield
