@@ -74,9 +74,7 @@ class Tracer:
             extent = box[2:] - box[:2]
             size = (extent * min(1, LARGEST_SPRITE / extent.max())).astype(int).clip(min=4)
             inner = (box / floats(photo.size * 2) * len(logits)).tolist()
-            mask = (
-                np.asarray(Image.fromarray(logits.numpy()).resize(tuple(size), box=inner)) > 0
-            )
+            mask = np.asarray(Image.fromarray(logits.numpy()).resize(tuple(size), box=inner)) > 0
             if output.iou_scores[0, index, 0] > LEAST_QUALITY and is_whole(mask):
                 alphas[str(index)] = mask
         return alphas

@@ -1,19 +1,20 @@
 # A new small model: DINOv2-S with its last six blocks tuned, grounded by CLIP.
 exclude_sources: [bolts_washers, cells_adipocyte, cherries]  # kept new, to measure fine-tuning
-steps: 3000
+steps: 6000
 batch_size: 4
 learning_rate: 1.0e-3
 encoder_learning_rate: 3.5e-5
 warmup_steps: 40
 max_grad_norm: 2.0
-average_decay: 0.995
+average_decay: 0.998
 validations: 1
 validation_photos: 60
 model:
   normalize_tokens: true
   instance_weight: 1.0
 views:
-  sides: [14, 26]
+  sides: [16, 26]
+  side_step: 2
   mosaic_share: 0.16
   composed_share: 0.4
   drawn_share: 0.3
