@@ -94,6 +94,11 @@ class DECLIPModel(KeepsPipeline, PreTrainedModel):
         self.remembered.pop("constants", None)
         return super().train(mode)
 
+    @property
+    def arithmetic(self) -> tuple[Any, ...]:
+        """What a remembered embedding depends on, apart from the weights."""
+        return self.device, self.dtype, torch.is_autocast_enabled(self.device.type)
+
     def sentence_ids(self, sentences: list[str]) -> Tensor:
         if (key := (self.device, *sentences)) not in self.remembered:
             with torch.inference_mode(False):  # training may need it later
@@ -102,7 +107,7 @@ class DECLIPModel(KeepsPipeline, PreTrainedModel):
 
     def constants(self) -> Constants:
         """Run the fusion and the text encoder: once for a model, unless it is learning."""
-        state = self.device, self.dtype, [tensor._version for tensor in self.prompts.parameters()]
+        state = self.arithmetic, [tensor._version for tensor in self.prompts.parameters()]
         known_state, known = self.remembered.get("constants", (None, None))
         if known_state == state and not torch.is_grad_enabled():
             return known
@@ -117,7 +122,7 @@ class DECLIPModel(KeepsPipeline, PreTrainedModel):
     @torch.no_grad()
     def plain_similarities(self, tiles: Tensor, sentences: list[str]) -> Tensor:
         """100 times the cosines (B, S) of tiles and sentences, by CLIP with no prompts."""
-        if (key := (self.dtype, self.device, *sentences)) not in self.remembered:
+        if (key := (self.arithmetic, *sentences)) not in self.remembered:
             self.remembered[key] = embed_text(self.clip, self.sentence_ids(sentences))
         images = embed_tiles(self.clip, tiles.to(self.dtype))[:, 0]
         return 100 * (images[:, None] * self.remembered[key]).sum(2)

@@ -72,6 +72,7 @@ class QUANetConfig(PreTrainedConfig):
     ranking_patch: int = 4  # side of a ranked patch, in cells
     relative_counting: bool = True  # divides equation 1 by the target's own energy
     regional_weight: float = 1.0
+    poisson_weight: float = 0.0
     instance_weight: float = 0.0
     spacing_weight: float = 0.2
     grounding_weight: float = 1.0

@@ -94,7 +94,9 @@ class ClipEncoder(nn.Module):
         lengths = attention_mask.sum(1)
         if input_ids.device.type != "cpu":
             return self.embed_text(input_ids, lengths)[:, None], mask
-        keys = [tuple(ids[:n]) for ids, n in zip(input_ids.tolist(), lengths.tolist(), strict=True)]
+        halved = torch.is_autocast_enabled("cpu")
+        prompts = zip(input_ids.tolist(), lengths.tolist(), strict=True)
+        keys = [(halved, *ids[:length]) for ids, length in prompts]
         new = {key: row for row, key in enumerate(keys) if key not in self.remembered}
         if rows := list(new.values()):
             fresh = self.embed_text(input_ids[rows, : int(lengths[rows].max())], lengths[rows])

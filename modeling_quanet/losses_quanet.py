@@ -81,6 +81,17 @@ def regional_loss(density: Tensor, target: Tensor, counts: Tensor, located: Tens
     return loss / torch.maximum(counts + 5, loss.detach() / 2)
 
 
+def poisson_loss(density: Tensor, target: Tensor) -> Tensor:
+    """Half the Poisson deviance of positive (B, H, W) maps, for each object.
+
+    Squared error cannot revive a map that has fallen to zero, and is lowest for an empty one
+    where the place of an object is unsure. This spreads the object over its likely places.
+    """
+    surprise = target.xlogy(target) - target * (density + 1e-20).log()
+    total, truth = density.sum((1, 2)), target.sum((1, 2))
+    return (total - truth + surprise.sum((1, 2))) / torch.maximum(truth + 2, total.detach() / 2)
+
+
 def instance_loss(density: Tensor, target: Tensor, owners: Tensor) -> Tensor:
     """Relative L1 error of the mass in each region that `owners` (B, H, W) numbers.
 

@@ -19,6 +19,7 @@ from .losses_quanet import (
     counting_loss,
     cross_stream_ranking_loss,
     instance_loss,
+    poisson_loss,
     quantity_alignment_loss,
     regional_loss,
     spacing_loss,
@@ -291,6 +292,8 @@ class QUANetModel(KeepsPipeline, PreTrainedModel):
         if config.regional_weight:
             predicted = sum_pool(decoded.density, config.cells_per_token)
             terms["regional"] = regional_loss(predicted, mass, labels["count"], located)
+        if config.poisson_weight:
+            terms["poisson"] = located * poisson_loss(decoded.density, target)
         if config.instance_weight:
             terms["instance"] = located * instance_loss(decoded.density, target, labels["owners"])
         if config.spacing_weight:

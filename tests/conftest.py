@@ -51,6 +51,12 @@ def discs(centres, size=(448, 336), radius=14):
     return image
 
 
+def wall_of_people(columns, rows):
+    """A real head and shoulders (NASA, public domain), tiled."""
+    person = Image.fromarray(sample_photos.astronaut()).crop((80, 0, 380, 400)).resize((48, 64))
+    return np.tile(np.array(person), (rows, columns, 1))
+
+
 def jittered_grid(columns, rows, size, seed=0):
     x, y = np.meshgrid(np.arange(columns) + 0.5, np.arange(rows) + 0.5)
     cells = np.column_stack([x.ravel(), y.ravel()])

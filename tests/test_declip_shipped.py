@@ -1,7 +1,7 @@
 """The shipped DE-CLIP, on real photos."""
 
-import numpy as np
 import pytest
+from conftest import wall_of_people
 from PIL import Image
 from skimage import data as sample_photos
 
@@ -15,10 +15,7 @@ def test_a_photo_with_no_people_counts_none(declip):
 
 
 def test_a_wall_of_real_people_is_counted_by_region(declip):
-    person = np.array(
-        Image.fromarray(sample_photos.astronaut()).crop((80, 0, 380, 400)).resize((48, 64))
-    )
-    wall = np.tile(person, (9, 16, 1))
+    wall = wall_of_people(16, 9)
     wall[:, 384:] = 128
     result = declip(wall)
     assert result.count == pytest.approx(9 * 8, rel=0.4)
@@ -29,5 +26,5 @@ def test_a_wall_of_real_people_is_counted_by_region(declip):
 
 def test_accuracy_on_held_out_crowds(declip, benchmarks):
     photos = read(str(benchmarks / "ShanghaiTech"), "validation")
-    metrics = summarize(list(count_cases(declip, photos, range(0, len(photos), 4))))
+    metrics = summarize(list(count_cases(declip, photos, range(len(photos)))))
     assert metrics["mae"] < 0.6 * metrics["constant_mae"]

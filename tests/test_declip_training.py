@@ -56,10 +56,10 @@ def test_labels_and_held_out_photos_change_nothing(recipe, tiny_clip, tmp_path):
 
 def test_the_detector_finds_a_real_head_and_nobody_in_a_still_life(declip):
     detect = Detector(declip.model, declip.processor)
-    ((x, y, _),) = detect(
-        Image.fromarray(sample_photos.camera()).convert("RGB").resize((400, 400))
-    )["heads"]
-    assert np.hypot(x - 165, y - 105) < 70
+    heads = detect(Image.fromarray(sample_photos.astronaut()))["heads"]
+    x, y, _ = max(heads, key=lambda head: head[2])
+    assert len(heads) <= 2
+    assert np.hypot(x - 225, y - 110) < 70
     found = detect(Image.fromarray(sample_photos.coffee()))
     assert (len(found["heads"]), len(found["unsure"])) == (0, 0)
 

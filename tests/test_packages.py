@@ -7,11 +7,12 @@ import sys
 
 import pytest
 import torch
+from conftest import wall_of_people
 from PIL import Image
-from skimage import data as sample_photos
 from transformers import AutoModel, AutoProcessor
 
 import subitize
+from subitize.counting import precision_counting
 from subitize.onnx_export import save_onnx
 
 WITHOUT_THE_PROJECT = """
@@ -51,7 +52,7 @@ def case(request, counter, declip, coins, tmp_path_factory):
     folder = tmp_path_factory.mktemp(request.param)
     chosen, photo, prompt = counter, coins, "coins"
     if request.param == "declip":
-        chosen, photo, prompt = declip, Image.fromarray(sample_photos.astronaut()), "people"
+        chosen, photo, prompt = declip, Image.fromarray(wall_of_people(14, 8)), "people"
     photo.save(folder / "photo.png")
     chosen.save_pretrained(folder / "model")
     return chosen, folder, folder / "photo.png", prompt
@@ -93,7 +94,8 @@ def test_batches_dtypes_and_devices(case):
         assert counts.tolist() == pytest.approx(exact.tolist(), rel=0.1, abs=0.3)
 
 
-def test_onnx_graphs_match_pytorch_at_two_sizes_without_it(case, tmp_path):
+def test_onnx_graphs_match_pytorch_at_two_sizes_without_it(case, tmp_path, monkeypatch):
+    monkeypatch.setattr(precision_counting, "has_bfloat16", lambda _: False)  # as the graphs are
     counter, _, photo, prompt = case
     save_onnx(counter, tmp_path / "onnx")
     run = "import runpy, sys; sys.modules['torch'] = None; runpy.run_path('count.py')"
@@ -105,4 +107,4 @@ def test_onnx_graphs_match_pytorch_at_two_sizes_without_it(case, tmp_path):
         printed = subprocess.check_output(
             [sys.executable, "-c", run, path, text], cwd=tmp_path / "onnx"
         )
-        assert float(printed) == pytest.approx(counter(path, text).count, rel=0.01, abs=0.02)
+        assert 10 < float(printed) == pytest.approx(counter(path, text).count, rel=0.01, abs=0.02)

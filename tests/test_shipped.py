@@ -101,7 +101,7 @@ def test_bad_prompts_are_refused(counter, coins, prompt, cause):
 def test_clip_matches_open_clips_own_embeddings(counter, monkeypatch):
     clip, _, transform = open_clip.create_model_and_transforms("ViT-B-16-quickgelu", "openai")
     names, photo = (
-        ["crème brûlée", "m&m's", "3d-printed gears"],
+        ["crème brûlées", "m&m's", "3d-printed gears"],
         Image.fromarray(sample_photos.astronaut()),
     )
     photo = photo.resize((224, 224))

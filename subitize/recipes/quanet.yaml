@@ -11,7 +11,9 @@ validations: 1
 validation_photos: 60
 model:
   normalize_tokens: true
-  instance_weight: 1.0
+  poisson_weight: 2.0
+  instance_weight: 0.5
+  regional_weight: 0.5
 views:
   sides: [16, 26]
   side_step: 2

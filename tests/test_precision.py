@@ -1,0 +1,27 @@
+"""Half precision and its attention, whether or not this CPU would choose them."""
+
+import pytest
+import torch
+import torch.nn.functional as F
+
+from subitize.counting import precision_counting
+from subitize.counting.precision_counting import ProductAttention
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"scale": 0.5}, {"is_causal": True}, {"attn_mask": torch.eye(9) > 0}]
+)
+def test_attention_by_products_is_pytorchs(options):
+    inputs = torch.randn(3, 2, 4, 9, 16, generator=torch.Generator().manual_seed(0))
+    with torch.autocast("cpu", torch.bfloat16), ProductAttention():
+        ours = F.scaled_dot_product_attention(*inputs, **options)
+    exact = F.scaled_dot_product_attention(*inputs, **options)
+    torch.testing.assert_close(ours.float(), exact, atol=0.06, rtol=0)
+
+
+def test_both_precisions_give_the_same_count(counter, coins, monkeypatch):
+    counts = []
+    for halved in (False, True):
+        monkeypatch.setattr(precision_counting, "has_bfloat16", lambda _, halved=halved: halved)
+        counts.append(counter(coins, "coins").count)
+    assert counts[0] != counts[1] == pytest.approx(counts[0], rel=0.02)
