@@ -110,3 +110,13 @@ def test_the_instance_loss_asks_each_object_for_one_wherever_its_peak_lies():
 def test_singular_and_plural_are_one_prompt(pair):
     singular, plural = pair.split(":")
     assert category_prompt(singular) == category_prompt(plural) == f"a photo of {plural}"
+
+
+def test_the_poisson_loss_is_zero_at_the_truth_and_pulls_on_a_faint_map():
+    target = tensor([[[2.0, 0.0]]])
+    assert losses.poisson_loss(target, target).item() == 0
+    loss = losses.poisson_loss(tensor([[[1.0, 0.5]]]), target)
+    assert loss.item() == pytest.approx((1.5 - 2 + 2 * math.log(2)) / 4)
+    logits = torch.full((1, 1, 2), -20.0, requires_grad=True)
+    losses.poisson_loss(logits.exp(), target).backward()
+    assert logits.grad[0, 0].tolist() == pytest.approx([-2 / 4, 0], abs=1e-6)

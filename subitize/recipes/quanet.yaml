@@ -1,6 +1,6 @@
 # A new small model: DINOv2-S with its last six blocks tuned, grounded by CLIP.
 exclude_sources: [bolts_washers, cells_adipocyte, cherries]  # kept new, to measure fine-tuning
-steps: 6000
+steps: 6500
 batch_size: 4
 learning_rate: 1.0e-3
 encoder_learning_rate: 3.5e-5
