@@ -76,7 +76,9 @@ def main() -> None:
 
     photos = read(str(options.data / "objects"), "validation")
     small_sets = set(photos["source"]) - {"coco", *RESERVED}
-    line("Small sets, 5 or more", count_cases(counter, photos, rows_of(photos, small_sets), None, 5))
+    line(
+        "Small sets, 5 or more", count_cases(counter, photos, rows_of(photos, small_sets), None, 5)
+    )
     line("COCO, 2 or more", count_cases(counter, photos, rows_of(photos, {"coco"}), 10, 2))
 
     photos = read(str(options.data / "ShanghaiTech"), options.crowds)

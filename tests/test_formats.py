@@ -1,13 +1,15 @@
 """Models that earlier releases saved."""
 
 import json
+from copy import deepcopy
 from pathlib import Path
 
 import torch
 from safetensors.torch import save_file
 
 import subitize
-from subitize.loading import TRAINED_FILE, trained_tensors
+from subitize.loading import TRAINED_FILE, trained_tensors, untrained
+from subitize.training.upgrade import upgraded
 
 
 def test_a_quanet_of_format_1_opens_whole(tmp_path, coins):
@@ -23,3 +25,23 @@ def test_a_quanet_of_format_1_opens_whole(tmp_path, coins):
     torch.testing.assert_close(trained_tensors(counter.model), tensors, rtol=0, atol=0)
     assert counter.model.config.poisson_weight == counter.model.config.instance_weight == 0
     assert counter(coins, "coins").count >= 0
+
+
+def test_a_quanet_with_no_token_norm_counts_alike_once_upgraded(counter, coins):
+    config = deepcopy(counter.model.config)
+    config.normalize_tokens, config.known_words = False, []
+    torch.manual_seed(0)
+    old = untrained(config).eval()
+    config.presence_range = (-1, 0)
+    inputs = counter.processor(images=coins.resize((112, 112)), text="coins")
+    with torch.no_grad():
+        for name, parameter in old.named_parameters():
+            if name.startswith(("image_projection.", "guidance_projection.2.")):
+                parameter *= 20
+        before = old(**inputs).density_map
+        config.normalize_tokens = True
+        new = upgraded(old, ["coins"], inputs["pixel_values"]).eval()
+        after = new(**inputs).density_map
+    assert new.recogniser is not None
+    assert isinstance(new.token_norm, torch.nn.LayerNorm)
+    assert (after - before).abs().sum() < 0.1 * before.sum()

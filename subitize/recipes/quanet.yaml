@@ -1,19 +1,21 @@
 # A new small model: DINOv2-S with its last six blocks tuned, grounded by CLIP.
 exclude_sources: [bolts_washers, cells_adipocyte, cherries]  # kept new, to measure fine-tuning
-steps: 6500
+steps: 2800
 batch_size: 4
-learning_rate: 1.0e-3
+learning_rate: 7.0e-4
 encoder_learning_rate: 3.5e-5
 warmup_steps: 40
 max_grad_norm: 2.0
-average_decay: 0.998
+average_decay: 0.996
 validations: 1
-validation_photos: 60
+validation_photos: 20
 model:
   normalize_tokens: true
   poisson_weight: 2.0
   instance_weight: 0.5
   regional_weight: 0.5
+processor:
+  zoom_above: 0
 views:
   sides: [16, 26]
   side_step: 2

@@ -23,6 +23,7 @@ from subitize.evaluation import count_cases, summarize
 from .quanet_batches import Batches
 from .settings import Settings
 from .task import Task, gathered, held_apart, sampled, starting_model
+from .upgrade import upgraded
 
 REFERENCE_WORDS = Path(__file__).with_name("reference_words.txt")
 RELATED = 0.42  # prompts more alike than this may name the same things
@@ -37,6 +38,9 @@ def prepare(settings: Settings, accelerator: Accelerator) -> Task:
     known = sorted(taught)
     model, processor = starting_model(settings, reference_words=len(words), known_words=known)
     processor.prompts(known or ["objects"])  # refuses a label that is too long, before any work
+    if model.config.normalize_tokens and isinstance(model.token_norm, torch.nn.Identity):
+        pixels = [processor.pixels(photo_of(row), (16, 16)) for row in sampled(photos, 8)]
+        model = upgraded(model, known, torch.stack(pixels))
     if settings.start and "zoom_above" not in settings.processor:
         # Its first pass learns such counts, while a closer look at 20 photos' worth of knowledge
         # can take noise for objects.
