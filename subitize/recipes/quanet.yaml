@@ -1,6 +1,6 @@
 # A new small model: DINOv2-S with its last six blocks tuned, grounded by CLIP.
 exclude_sources: [bolts_washers, cells_adipocyte, cherries]  # kept new, to measure fine-tuning
-steps: 2800
+steps: 2500
 batch_size: 4
 learning_rate: 7.0e-4
 encoder_learning_rate: 3.5e-5
