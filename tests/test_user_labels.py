@@ -62,6 +62,12 @@ def test_a_bad_row_is_named_by_file_and_line(folder, row, cause):
         labels(folder)
 
 
+def test_labels_that_are_one_prompt_are_one_label(folder):
+    rows = "".join(f"none.JPG,{label},1,1\n" for label in ("eggs", "Egg", "eggs."))
+    (folder / "points.csv").write_text("image,label,x,y\n" + rows)
+    assert labels(folder, column="count") == {"none.JPG": {"eggs": 3}}
+
+
 def test_counts_alone(folder, capsys):
     (folder / "tally.csv").write_text("image,prompt,count\nnone.JPG,'=eggs,23.987\n")
     assert labels(folder, column="count") == {"none.JPG": {"=eggs": 24}}

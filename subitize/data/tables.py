@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
 
+from modeling_quanet.prompts_quanet import category_of
 from subitize.counting.photo_counting import upright_size
 from subitize.writers import FORMULA_STARTS
 
@@ -31,13 +32,14 @@ SLACK = 0.15  # of a side: how far outside the photo a dot on a cut object may l
 def read_table(path: Path, folder: Path) -> Iterator[Row]:
     index, size_of = PhotoIndex(folder), cache(upright_size)
     found: dict[Path, dict[str, Row]] = defaultdict(dict)
+    spellings: dict[str, str] = {}  # the first label for each prompt
     for line, cells, commas in records(path):
         try:
             photo = index.find(unquoted(cells["image"]), path)
             label, kinds = unquoted(cells.get("label", UNNAMED)), found[photo]
             if not label and not any(cells.get(k, "").strip("0") for k in ("x", "y", "count")):
                 continue  # a photo of nothing
-            label = checked_label(label)
+            label = spellings.setdefault(category_of(label := checked_label(label)), label)
             if "x" in cells:
                 objects = kinds.setdefault(label, {"label": label, "points": []})
                 if cells["x"] or cells["y"]:
