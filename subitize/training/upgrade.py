@@ -24,5 +24,5 @@ def upgraded(old: QUANetModel, known_words: list[str], pixels: Tensor) -> QUANet
     for name, parameter in model.named_parameters():
         adds = name.startswith("interaction.") and (".output." in name or ".mlp.3." in name)
         if adds or name.startswith(("guidance_projection.2.", "recognition_projection.")):
-            parameter /= size
+            parameter.div_(size)
     return model
