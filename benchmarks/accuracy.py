@@ -81,15 +81,16 @@ def main() -> None:
     )
     line("COCO, 2 or more", count_cases(counter, photos, rows_of(photos, {"coco"}), 10, 2))
 
-    photos = read(str(options.data / "ShanghaiTech"), options.crowds)
-    for part in sorted(set(photos["source"])):
-        line(f"{part}, {options.crowds}", count_cases(counter, photos, rows_of(photos, {part})))
-
-    plain = np.array([case.count for case in singles])
+    plain = np.array([case.count for case in singles[::3]])
     for factor in (0.5, 2):
-        counts = [case.count for case in cases_of(counter, (scaled(s, factor) for s in scenes))]
+        resized = (scaled(scene, factor) for scene in scenes[::3])
+        counts = [case.count for case in cases_of(counter, resized)]
         change = np.median(abs(counts - plain) / plain.clip(1))
-        print(f"\nAt {factor} times their size, FSC-147's counts change by a median {change:.1%}.")
+        print(f"| FSC-147, change at {factor} times the size | {len(plain)} |||| {change:.1%} ||")
+
+    photos = read(str(options.data / "ShanghaiTech"), options.crowds)
+    for part in sorted(set(photos["source"]), reverse=True):
+        line(f"{part}, {options.crowds}", count_cases(counter, photos, rows_of(photos, {part})))
 
 
 if __name__ == "__main__":

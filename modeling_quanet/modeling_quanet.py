@@ -27,6 +27,8 @@ from .losses_quanet import (
 )
 from .recognition_quanet import RECOGNITION_CUES, Recogniser, Recognition
 
+BENEFIT_OF_DOUBT = 0.6  # logits: either helper may miss a small thing that the other sees
+
 
 @dataclass
 class QUANetOutput(ModelOutput):
@@ -174,7 +176,8 @@ class QUANetModel(KeepsPipeline, PreTrainedModel):
             return None
         logits = grounding.presence.float()
         if recognition is not None:
-            logits = torch.where(recognition.familiar, logits.maximum(recognition.presence), logits)
+            both = (logits + recognition.presence) / 2 + BENEFIT_OF_DOUBT
+            logits = torch.where(recognition.familiar, both, logits)
         return logits.sigmoid()
 
     def outmatched(self, findings: Findings) -> Tensor:

@@ -7,12 +7,34 @@ from scipy.spatial import KDTree
 
 Map = NDArray[np.float32]
 
-BLUR = 0.15  # of an object's spacing, so that its parts merge into one peak
+BLUR = 0.13  # of an object's spacing, so that its parts merge into one peak
 BLUR_SIGMAS = (0.5, 1.0, 2.0, 4.0, 8.0)  # cells; each place gets a blend of the nearest two
-PEAK_RADIUS = 0.5  # of an object's spacing, within which a lower peak is the same object
-WHOLE = ((0.15, 0.42, 1.5, 2.5), (0.0, 1.0, 1.0, 2.5))  # a peak's mass, and what it counts as
+PEAK_RADIUS = 0.4  # of an object's spacing, within which a lower peak is the same object
+LEAST_CORE_RADIUS = 1.5  # cells
+OBJECT_CORE = (0.1, 0.3)  # mass within its radius over which a peak becomes an object
+CLUMP = (1.5, 2.5)  # mass over which a peak becomes several objects, which keep their sum
 RESOLVED = (1.8, 3.0)  # spacing in cells over which peaks become trustworthy
-CLEAR = (0.45, 0.65)  # mass of the typical peak over which a map becomes trustworthy
+CLEAR = (0.45, 0.8)  # mass of the typical peak over which a map becomes trustworthy
+
+
+class Peaks:
+    """A map's peaks, each with the `mass` that is nearest to it and the `core` of that."""
+
+    def __init__(self, density: Map, spacing: Map) -> None:
+        self.occupied = density > 1e-5
+        places = find_peaks(density, spacing, self.occupied)
+        self.spacing = spacing[tuple(places.T)]
+        self.mass = self.core = np.zeros(0)
+        if len(places):
+            distances, self.owner = KDTree(places).query(np.argwhere(self.occupied))
+            radii = np.maximum(PEAK_RADIUS * self.spacing, LEAST_CORE_RADIUS)
+            cells, near = density[self.occupied], distances <= radii[self.owner]
+            self.mass = np.bincount(self.owner, cells, len(places))
+            self.core = np.bincount(self.owner, cells * near, len(places))
+
+    def typical(self, values: np.ndarray) -> float:
+        """The mean of one value for each peak, weighted by mass; 0 if there are none."""
+        return float(np.average(values, weights=self.mass)) if len(values) else 0.0
 
 
 def whole_objects(density: Map, spacing: Map) -> Map:
@@ -21,17 +43,14 @@ def whole_objects(density: Map, spacing: Map) -> Map:
     A density map places objects better than it weighs them. Where objects are too close to
     have a peak each, or the whole map is faint, its own sum is the better guess and stays.
     """
-    occupied = density > 1e-5
-    peaks = find_peaks(density, spacing, occupied)
-    if not len(peaks):
+    peaks = Peaks(density, spacing)
+    if not len(mass := peaks.mass):
         return density
-    owner = KDTree(peaks).query(np.argwhere(occupied))[1]
-    mass = np.bincount(owner, density[occupied], len(peaks))
-    whole = np.where(mass > WHOLE[0][-1], mass, np.interp(mass, *WHOLE))
-    trust = np.interp(spacing[tuple(peaks.T)], RESOLVED, (0, 1))
-    trust *= np.interp(np.average(mass, weights=mass), CLEAR, (0, 1))
+    whole = np.interp(peaks.core, OBJECT_CORE, (0, 1)) + (mass - 1) * np.interp(mass, CLUMP, (0, 1))
+    trust = np.interp(peaks.spacing, RESOLVED, (0, 1))
+    trust *= np.interp(peaks.typical(mass), CLEAR, (0, 1))
     result = np.zeros_like(density)
-    result[occupied] = density[occupied] * (1 + trust * (whole / mass - 1))[owner]
+    result[peaks.occupied] = density[peaks.occupied] * (1 + trust * (whole / mass - 1))[peaks.owner]
     return result
 
 

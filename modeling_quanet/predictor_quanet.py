@@ -12,7 +12,7 @@ from torch import Tensor
 
 from .modeling_quanet import QUANetModel
 from .passes_quanet import Look, Passes, Query
-from .peaks_quanet import whole_objects
+from .peaks_quanet import Peaks, whole_objects
 from .tiles_quanet import Tile, blend, tiles_of
 
 ZOOM_STEP = 2
@@ -20,6 +20,9 @@ SEARCH_ZOOM = 4
 MAX_ENLARGEMENT = 4.0  # a closer look at fewer real pixels shows nothing new
 CROWDED_SHARE = 0.4  # of the objects must be short of room for a closer pass,
 CROWDED_COUNTS = (4.0, 60.0)  # but at least the first number of them, and at most the second
+ZOOMED_ROOM = 1.25  # a scene that needed one closer pass is held to this much more room
+VAGUE_CORE, CLEAR_CORE = 0.28, 0.35  # mass at the typical peak: of a blur, and of real objects
+SMALL_SPACING = 3.2  # tokens of a closer pass
 
 
 @dataclass
@@ -71,6 +74,9 @@ class QUANetPredictor:
         if not self.refines:
             return [each.maps[0] * each.wanted for each in estimates]
         estimates = [self._searched(each, query) for each in estimates]
+        for each in estimates:
+            if not self._needs_zoom(each) and self._blurs_small_things(each, query):
+                self._zoom([each], query, everywhere=True)
         while crowded := [each for each in estimates if self._needs_zoom(each)]:
             self._zoom(crowded, query)
         return [self._whole(each) for each in estimates]
@@ -101,6 +107,25 @@ class QUANetPredictor:
         self.passes.describe([close])
         return self._first([close], query)[0]
 
+    def _blurs_small_things(self, estimate: Estimate, query: Query) -> bool:
+        """A pattern too fine for the first pass gives a vague map, whose spacing means nothing.
+
+        So the fullest tile of such a map is tried closer, to see if small, clear peaks appear.
+        """
+        if estimate.wanted.max() < 1 or estimate.count < 0.5 or not self._may_zoom(estimate):
+            return False
+        if (peaks := self._peaks(estimate.maps)).typical(peaks.core) >= VAGUE_CORE:
+            return False
+        density, (rows, columns) = enlarge(estimate.maps[0] * estimate.wanted), estimate.grid
+        tiles = self._tiles((ZOOM_STEP * rows, ZOOM_STEP * columns))
+        job = estimate.look, max(tiles, key=lambda t: float(density[t.cells(self.cells)].sum()))
+        peaks = self._peaks(self.passes.closer([job], query)[job])
+        small = peaks.typical(peaks.spacing) < SMALL_SPACING * self.cells
+        return small and peaks.typical(peaks.core) > CLEAR_CORE
+
+    def _peaks(self, maps: Tensor) -> Peaks:
+        return Peaks(maps[0].numpy(), maps[1].numpy() * self.cells)
+
     def _first(self, looks: Sequence[Look], query: Query) -> list[Estimate]:
         found, estimates = self.passes.first(looks, query), []
         for look in looks:
@@ -111,8 +136,8 @@ class QUANetPredictor:
             estimates.append(Estimate(look, look.panels[0].grid, maps, wanted))
         return estimates
 
-    def _zoom(self, estimates: list[Estimate], query: Query) -> None:
-        """Count the tiles that hold crowded objects again, at the next scale."""
+    def _zoom(self, estimates: list[Estimate], query: Query, everywhere: bool = False) -> None:
+        """Count the tiles that hold crowded objects, or all tiles, again at the next scale."""
         jobs = []
         for each in estimates:
             crowded = enlarge(self._crowded(each)) / ZOOM_STEP**2
@@ -120,8 +145,9 @@ class QUANetPredictor:
             each.grid = each.grid[0] * ZOOM_STEP, each.grid[1] * ZOOM_STEP
             each.maps = torch.stack([density / ZOOM_STEP**2, spacing * ZOOM_STEP])
             each.wanted = enlarge(each.wanted)
-            tiles = self._tiles(each.grid)
-            jobs += [(each.look, t) for t in tiles if crowded[t.cells(self.cells)].sum() > 1]
+            for tile in self._tiles(each.grid):
+                if everywhere or crowded[tile.cells(self.cells)].sum() > 1:
+                    jobs.append((each.look, tile))
         found = self.passes.closer(jobs, query)
         for each in estimates:
             parts = {
@@ -133,14 +159,18 @@ class QUANetPredictor:
     def _crowded(self, estimate: Estimate) -> Tensor:
         """The density of the wanted objects that are short of room."""
         density, spacing = estimate.maps
-        return density * estimate.wanted * (spacing < self.processor.min_spacing)
+        zoomed = estimate.grid != estimate.look.panels[0].grid
+        least = self.processor.min_spacing * (ZOOMED_ROOM if zoomed else 1)
+        return density * estimate.wanted * (spacing < least)
+
+    def _may_zoom(self, estimate: Estimate) -> bool:
+        pixels = ZOOM_STEP * max(estimate.grid) * self.processor.patch_size
+        sharp = pixels <= MAX_ENLARGEMENT * max(estimate.look.photo.size)
+        return sharp and estimate.count > self.processor.zoom_above
 
     def _needs_zoom(self, estimate: Estimate) -> bool:
-        pixels = ZOOM_STEP * max(estimate.grid) * self.processor.patch_size
         enough = min(max(CROWDED_SHARE * estimate.count, CROWDED_COUNTS[0]), CROWDED_COUNTS[1])
-        sharp = pixels <= MAX_ENLARGEMENT * max(estimate.look.photo.size)
-        many = estimate.count > self.processor.zoom_above
-        return sharp and many and float(self._crowded(estimate).sum()) > enough
+        return self._may_zoom(estimate) and float(self._crowded(estimate).sum()) > enough
 
     def _whole(self, estimate: Estimate) -> Tensor:
         if not (confidence := float(estimate.wanted.max())):

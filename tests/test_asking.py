@@ -62,7 +62,8 @@ def test_tiny_things_in_a_large_photo_are_found(counter):
 def test_a_batch_as_on_a_gpu_counts_as_single_photos_do(counter, coins, monkeypatch):
     dense = discs(jittered_grid(30, 24, coins.size), coins.size, radius=5)
     photos = [coins.convert("RGB"), dense, Image.new("RGB", (300, 300))]
-    singles = [result.count for result in counter(photos, "circles")]
+    alone = (counter.processor.predictor(counter.model, [photo]) for photo in photos)
+    singles = [each.densities("circles")[0].sum().item() for each in alone]
     monkeypatch.setitem(passes_quanet.BATCH_SIZES, "cpu", 3)
     maps = counter.processor.predictor(counter.model, photos).densities("circles")
     assert [each.sum().item() for each in maps] == pytest.approx(singles, rel=0.01, abs=0.01)

@@ -34,5 +34,12 @@ def test_parts_within_one_objects_room_are_one_object():
     assert counted([0.7, 0.7], spacing=6, gap=6) == pytest.approx(2)
 
 
+def test_a_haze_around_a_speck_is_no_object():
+    density = np.full((16, 48), 0.0015, np.float32)
+    density[8, 8], density[8, 40] = 1, 0.02
+    density *= np.exp(-0.001 * abs(np.indices(density.shape) - [[[8]], [[8]]]).sum(0))
+    assert whole_objects(density, np.full_like(density, 6))[:, 24:].sum() < 0.05
+
+
 def test_objects_too_small_to_part_keep_their_sum():
     assert counted([0.7, 0.7], spacing=1) == pytest.approx(1.4, abs=0.01)

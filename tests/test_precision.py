@@ -20,8 +20,10 @@ def test_attention_by_products_is_pytorchs(options):
 
 
 def test_both_precisions_give_the_same_count(counter, coins, monkeypatch):
-    counts = []
+    results = []
     for halved in (False, True):
         monkeypatch.setattr(precision_counting, "has_bfloat16", lambda _, halved=halved: halved)
-        counts.append(counter(coins, "coins").count)
-    assert counts[0] != counts[1] == pytest.approx(counts[0], rel=0.02)
+        results.append(counter(coins, "coins"))
+    full, half = results
+    assert (full.density != half.density).any()
+    assert half.count == pytest.approx(full.count, rel=0.02)

@@ -1,6 +1,7 @@
 # Teaches the shipped model your own objects, from some 20 labelled photos, on a laptop.
 start: quanet
-steps: 130
+fit_scale: true
+steps: 160
 minutes: 7.5  # ends the run first on a slow computer
 batch_size: 3
 learning_rate: 4.0e-4

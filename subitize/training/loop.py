@@ -67,7 +67,8 @@ def train(settings: Settings) -> None:
         optimizer.load_state_dict(state["optimizer"])
         if accelerator.scaler and state["scaler"]:
             accelerator.scaler.load_state_dict(state["scaler"])
-    elif settings.start:  # loaded afresh, since the task may have told its model of new labels
+    elif settings.start and settings.compare_start:
+        # Loaded afresh, since the task may have told its model of new labels.
         progress.start_metrics = task.validate(load_counter(settings.start, accelerator.device))
         if accelerator.is_main_process:
             print(f"Before training: {listed(progress.start_metrics)}", file=sys.stderr)

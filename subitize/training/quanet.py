@@ -14,8 +14,10 @@ from torch import Tensor
 
 from modeling_quanet import QUANetModel, QUANetProcessor
 from modeling_quanet.predictor_quanet import CROWDED_COUNTS
+from modeling_quanet.targets_quanet import spacing_of
 from subitize.data.cutouts import cut_out
 from subitize.data.readers import MissingSplitError, read
+from subitize.data.scenes import scene_of
 from subitize.data.schema import labels_by_source, photo_of
 from subitize.data.views import RICH_VOCABULARY, ViewSampler
 from subitize.evaluation import count_cases, summarize
@@ -27,7 +29,8 @@ from .upgrade import upgraded
 
 REFERENCE_WORDS = Path(__file__).with_name("reference_words.txt")
 RELATED = 0.42  # prompts more alike than this may name the same things
-TYPICAL_PHOTOS = 200
+TYPICAL_PHOTOS, SCALE_PHOTOS = 200, 30
+OBJECT_TOKENS = 1.7
 VALIDATION_ABSENT_PROMPTS = 4
 
 
@@ -46,6 +49,8 @@ def prepare(settings: Settings, accelerator: Accelerator) -> Task:
         # can take noise for objects.
         most = max((each["count"] for kinds in photos["objects"] for each in kinds), default=0)
         processor.zoom_above = min(2 * most, CROWDED_COUNTS[1])
+    if settings.fit_scale:
+        processor.short_side = fitting_side(photos, processor)
     model.freeze_backbones()
     model.to(accelerator.device)
 
@@ -90,6 +95,18 @@ def split_photos(settings: Settings) -> tuple[Dataset, Dataset]:
     if held_out is None:
         return held_apart(sampled(photos, settings.max_photos), settings.validation_photos)
     return sampled(photos, settings.max_photos), sampled(held_out, settings.validation_photos)
+
+
+def fitting_side(photos: Dataset, processor: QUANetProcessor) -> int:
+    """The first pass's short side, raised so that these photos' typical object has room."""
+    shares = [
+        np.median(spacing_of(marks.points, marks.sizes)) / min(scene.image.size)
+        for scene in map(scene_of, sampled(photos, SCALE_PHOTOS))
+        for marks in scene.marks.values()
+        if marks.count and marks.located
+    ]
+    wanted = OBJECT_TOKENS / np.median(shares) if shares else 0
+    return round(max(processor.short_side, min(wanted, processor.tile_side)))
 
 
 def embed(model: QUANetModel, processor: QUANetProcessor, texts: list[str]) -> Tensor:

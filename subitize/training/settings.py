@@ -36,6 +36,8 @@ class Settings(BaseModel):
     output: Path = Field(description="the run's folder; the same command resumes it")
     family: Literal["quanet", "declip"] = Field("quanet", description="the kind of model")
     start: str | None = Field(None, description="a model to go on from, in place of a new one")
+    compare_start: bool = Field(True, description="save the starting model if none beats it")
+    fit_scale: bool = Field(False, description="enlarge QUANet's first pass for small objects")
     exclude_sources: list[str] = Field([], description="sources to leave out")
     max_photos: int | None = Field(None, gt=0, description="train on a sample of this many")
     seed: int = Field(0, ge=0, description="decides the start and every view")
