@@ -21,6 +21,7 @@ MAX_ENLARGEMENT = 4.0  # a closer look at fewer real pixels shows nothing new
 CROWDED_SHARE = 0.4  # of the objects must be short of room for a closer pass,
 CROWDED_COUNTS = (4.0, 60.0)  # but at least the first number of them, and at most the second
 ZOOMED_ROOM = 1.25  # a scene that needed one closer pass is held to this much more room
+SURE, SWARM = 0.9, (5, 30)  # a wanted share, and the factor and margin by which a swarm grows
 VAGUE_CORE, CLEAR_CORE = 0.28, 0.35  # mass at the typical peak: of a blur, and of real objects
 SMALL_SPACING = 3.2  # tokens of a closer pass
 
@@ -41,6 +42,13 @@ class Estimate:
 
 def enlarge(maps: Tensor) -> Tensor:
     return F.interpolate(maps[None, None], scale_factor=ZOOM_STEP, mode="bilinear")[0, 0]
+
+
+def is_noise(close: Tensor, coarse: Tensor, wanted: Tensor) -> bool:
+    """Whether a closer density finds a swarm from nearly nothing, where presence is in doubt."""
+    doubtful = (wanted > 0) & (wanted < SURE)
+    factor, margin = SWARM
+    return bool(close[doubtful].sum() > factor * coarse[doubtful].sum() + margin)
 
 
 def most_detailed_part(photo: Image.Image, tokens: tuple[int, int], side: int) -> Image.Image:
@@ -150,10 +158,12 @@ class QUANetPredictor:
                     jobs.append((each.look, tile))
         found = self.passes.closer(jobs, query)
         for each in estimates:
-            parts = {
-                tile: found.get((each.look, tile), each.maps[:, *tile.cells(self.cells)])
-                for tile in self._tiles(each.grid)
-            }
+            parts = {}
+            for tile in self._tiles(each.grid):
+                cells = tile.cells(self.cells)
+                coarse = each.maps[:, *cells]
+                close = found.get((each.look, tile), coarse)
+                parts[tile] = coarse if is_noise(close[0], coarse[0], each.wanted[cells]) else close
             each.maps = blend(parts, self.cells)
 
     def _crowded(self, estimate: Estimate) -> Tensor:
