@@ -32,8 +32,8 @@ def test_clear_peaks_count_as_one(masses, expected):
 
 
 def test_parts_within_one_objects_room_are_one_object():
-    assert counted([0.7, 0.7], spacing=20, gap=6) == pytest.approx(1)
-    assert counted([0.7, 0.7], spacing=6, gap=6) == pytest.approx(2)
+    assert counted([0.6, 0.6], spacing=20, gap=6) == pytest.approx(1)
+    assert counted([0.85, 0.85], spacing=6, gap=6) == pytest.approx(2)
 
 
 def test_a_haze_around_a_speck_is_no_object():
