@@ -24,7 +24,8 @@ class Peaks:
         self.occupied = density > 1e-5
         places = find_peaks(density, spacing, self.occupied)
         self.spacing = spacing[tuple(places.T)]
-        self.mass = self.core = np.zeros(0)
+        self.mass: np.ndarray = np.zeros(0)
+        self.core: np.ndarray = np.zeros(0)
         if len(places):
             distances, self.owner = KDTree(places).query(np.argwhere(self.occupied))
             radii = np.maximum(PEAK_RADIUS * self.spacing, LEAST_CORE_RADIUS)
