@@ -27,6 +27,7 @@ from .losses_quanet import (
 )
 from .recognition_quanet import RECOGNITION_CUES, Recogniser, Recognition
 
+DINO_SMALL_WIDTH = 384
 BENEFIT_OF_DOUBT = 0.6  # logits: either helper may miss a small thing that the other sees
 
 
@@ -133,6 +134,18 @@ class QUANetModel(KeepsPipeline, PreTrainedModel):
         """Leave gradients on only for the tuned DINOv2 blocks and QUANet's own layers."""
         for name, parameter in self.named_parameters():
             parameter.requires_grad_(self.is_trained(name))
+
+    def integer_blocks(self) -> list[nn.Module]:
+        """The encoders' blocks that are known to work as well on 8-bit integers.
+
+        DINOv2's first is not one: rounding its MLP's input moves the output by a tenth.
+        """
+        blocks, dino = [], self.vision.backbone
+        if dino.config.model_type == "dinov2" and self.vision.width == DINO_SMALL_WIDTH:
+            blocks += dino.encoder.layer[1:]
+        if self.grounder is not None:
+            blocks += self.text.backbone.visual.transformer.resblocks[:-1]  # the last is run in parts
+        return blocks
 
     def encode_image(
         self,

@@ -11,13 +11,15 @@ __all__ = ["load"]
 
 
 def load(
-    model: str | PathLike[str] = "quanet", device: str | None = None
+    model: str | PathLike[str] = "quanet", device: str | None = None, exact: bool = False
 ) -> "ObjectCountingPipeline":
     """Load a counter: a shipped model's name, a model folder or a Hub id.
 
-    It runs on a CUDA GPU where there is one, unless `device` says otherwise. No code from the
-    folder or repository is run.
+    It runs on a CUDA GPU where there is one, unless `device` says otherwise, and in the fastest
+    arithmetic there, unless `exact` asks for float32. No code from the folder or repository is run.
     """
     from .loading import load_counter  # imports torch, which `import subitize` should not
 
-    return load_counter(str(model), device)
+    counter = load_counter(str(model), device)
+    counter.exact = exact
+    return counter

@@ -33,6 +33,9 @@ app = typer.Typer(
 MODEL_HELP = "A shipped model, a model folder or a Hub id."
 Model = Annotated[str, Option("--model", "-m", help=MODEL_HELP)]
 Device = Annotated[str | None, Option(help="cpu or cuda. Default: cuda if there is one.")]
+Exact = Annotated[
+    bool, Option("--exact", help="Compute in float32: slower, but the same on every computer.")
+]
 AsJson = Annotated[bool, Option("--json", help="Print JSON, one object a line.")]
 RepoId = Annotated[str, Argument(help="The repository, as owner/name.")]
 Public = Annotated[bool, Option("--public", help="Make a new repository public, not private.")]
@@ -62,6 +65,7 @@ def count(
     ] = False,
     overwrite: Overwrite = False,
     device: Device = None,
+    exact: Exact = False,
 ) -> None:
     """Count things in photos."""
     photos = find_photos(paths, skip=save)
@@ -71,7 +75,7 @@ def count(
     from .counting.region_counting import polygon_of
 
     polygon = None if region is None else polygon_of(re.split(r"[\s,;]+", region.strip()))
-    counter = load(model, device)
+    counter = load(model, device, exact)
     prompts = list(dict.fromkeys(prompt or [counter.processor.default_prompt]))
     counter.check_prompts(prompts, exclude or [])
     if (points or coco) and not counter.processor.locates:
@@ -131,6 +135,7 @@ def evaluate(
     csv: Annotated[Path | None, Option(help="Write a row for each photo and label here.")] = None,
     overwrite: Overwrite = False,
     device: Device = None,
+    exact: Exact = False,
 ) -> None:
     """Measure a model's error on labelled photos."""
     require_new(csv, overwrite)
@@ -144,7 +149,7 @@ def evaluate(
             f"No source is named {min(unknown)}. There are: {', '.join(sorted(set(sources)))}."
         )
     rows = [index for index, name in enumerate(sources) if not source or name in source]
-    counter, cases = load(model, device), []
+    counter, cases = load(model, device, exact), []
     with ExitStack() as stack:
         table = stack.enter_context(CaseWriter(csv, overwrite)) if csv else None
         progress = tqdm(rows, unit="photo", disable=None)

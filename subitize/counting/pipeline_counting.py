@@ -4,6 +4,7 @@ import os
 import tempfile
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,7 @@ from transformers import Pipeline
 from transformers.dynamic_module_utils import custom_object_save
 
 from .card_counting import card_text, details_in
+from .integer_counting import IntegerTwin, has_integers
 from .photo_counting import Photo, open_photo, opened_groups
 from .precision_counting import fast_attention, fast_precision
 from .region_counting import polygon_of, within
@@ -47,6 +49,11 @@ class ObjectCountingPipeline(Pipeline):
     _load_tokenizer: Any = False
     processor: Any
     card: str | None = None  # the model card's account of these weights
+    exact = False  # computes in the weights' own precision, not the device's fastest
+
+    @cached_property
+    def _twin(self) -> IntegerTwin:
+        return IntegerTwin()
 
     def __call__(self, inputs: Any, prompt: Prompts | None = None, **options: Any) -> Any:  # type: ignore[override]
         if isinstance(inputs, list | tuple | Iterator) and not hasattr(inputs, "read"):
@@ -103,10 +110,13 @@ class ObjectCountingPipeline(Pipeline):
         self.processor.check_prompts(self.model, prompts or [""], exclude)
 
     def _forward(self, inputs: dict[str, Any]) -> dict[str, Any]:  # type: ignore[override]
-        photos, full = inputs["photos"], self.model.dtype == torch.float32
-        with (fast_precision if full else fast_attention)(self.model.device):
+        photos, model = inputs["photos"], self.model
+        quick = model.dtype == torch.float32 and not self.exact
+        if quick and has_integers(model.device) and hasattr(model, "integer_blocks"):
+            model = self._twin.of(model)
+        with (fast_precision if quick else fast_attention)(model.device):
             if photos.predictor is None:
-                photos.predictor = self.processor.predictor(self.model, photos.images)
+                photos.predictor = self.processor.predictor(model, photos.images)
             maps = [
                 photos.predictor.densities(text, inputs["exclude"]) for text in inputs["prompts"]
             ]

@@ -12,7 +12,7 @@ from torch.overrides import TorchFunctionMode
 
 # Not cuDNN's, which compiles again for each new shape of photo.
 GPU_ATTENTION = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
-MOST_SCORES = 2**24  # of one attention, for holding them all at once
+MOST_SCORES = 2**22  # of one attention, for holding them all at once
 
 
 def has_bfloat16(device: torch.device) -> bool:
@@ -34,9 +34,11 @@ def attention_by_products(
 ) -> Tensor:
     """Scaled dot-product attention. A CPU's fused kernel gains nothing from bfloat16; this does."""
     plain = attn_mask is None and not (dropout_p or is_causal or any(options.values()))
-    small = query[..., 0].numel() * key.shape[-2] <= MOST_SCORES
-    if plain and small and torch.is_autocast_enabled("cpu"):
-        return ((query * (scale or query.shape[-1] ** -0.5)) @ key.mT).softmax(-1) @ value
+    if plain and torch.is_autocast_enabled("cpu"):
+        query = query * (scale or query.shape[-1] ** -0.5)
+        heads = max(1, MOST_SCORES // (len(query) * query.shape[2] * key.shape[2]))
+        groups = (part.bfloat16().split(heads, dim=1) for part in (query, key, value))
+        return torch.cat([(q @ k.mT).softmax(-1) @ v for q, k, v in zip(*groups, strict=True)], 1)
     return F.scaled_dot_product_attention(
         query, key, value, attn_mask, dropout_p, is_causal, scale=scale, **options
     )
