@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -40,6 +40,14 @@ class Query:
     sought: Tensor  # (1, P, D) the prompt, then the things to leave out
 
 
+class Sighting(NamedTuple):
+    """What the first pass makes of one panel."""
+
+    maps: Tensor  # as from `Passes.closer`
+    presence: Tensor  # () the probability that it holds the prompt
+    kept: Tensor  # (H, W) the share of the density that is not excluded
+
+
 def side_by_side(work: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:
     """`work` on each item, on several threads, so that a GPU does not wait for one core."""
     if len(items) < 2:
@@ -73,17 +81,17 @@ class Passes:
         for look, panels in parts.items():
             look.clip_features = blend(panels, 1)
 
-    def first(self, looks: Sequence[Look], query: Query) -> dict[Job, tuple[Tensor, Tensor]]:
-        """Each panel's maps, as from `closer`, and the share (H, W) of them that is wanted."""
-        results: dict[Job, tuple[Tensor, Tensor]] = {}
+    def first(self, looks: Sequence[Look], query: Query) -> dict[Job, Sighting]:
+        """What each panel of the looks shows."""
+        results: dict[Job, Sighting] = {}
         for batch in self._batches((look, panel) for look in looks for panel in look.panels):
             image = self._encode(batch)
             findings = self.model.search(image, query.sought.expand(len(batch), -1, -1))
-            wanted = self._wanted(image, findings, query).cpu()
-            maps = torch.zeros(len(batch), 2, *wanted.shape[1:])
-            if wanted.any():  # an absent prompt skips the decoder
+            presence, kept = (each.cpu() for each in self._judged(image, findings, query))
+            maps = torch.zeros(len(batch), 2, *kept.shape[1:])
+            if self.model.confidence(presence).any():  # an absent prompt skips the decoder
                 maps = self._decode(image, findings, query)
-            results.update(zip(batch, zip(maps, wanted, strict=True), strict=True))
+            results.update(zip(batch, map(Sighting, maps, presence, kept), strict=True))
         return results
 
     def closer(self, jobs: Iterable[Job], query: Query) -> dict[Job, Tensor]:
@@ -95,15 +103,18 @@ class Passes:
             results.update(zip(batch, self._decode(image, findings, query), strict=True))
         return results
 
-    def _wanted(self, image: EncodedImage, findings: Findings, query: Query) -> Tensor:
-        share = torch.ones(len(image.tokens), 1, *image.grid, device=image.tokens.device)
-        if (presence := self.model.presence(findings)) is not None:
-            confidence = self.model.confidence(presence)[..., None, None]
-            share = share * confidence[:, :1]
-            if query.sought.shape[1] > 1:
-                rivals = self.model.outmatched(findings).unflatten(2, image.grid)
-                share = share * (1 - confidence[:, 1:] * rivals).amin(1, keepdim=True)
-        return self._cells(share)
+    def _judged(
+        self, image: EncodedImage, findings: Findings, query: Query
+    ) -> tuple[Tensor, Tensor]:
+        """A batch's `presence` and `kept`, as in `Sighting`."""
+        kept = torch.ones(len(image.tokens), 1, *image.grid, device=image.tokens.device)
+        if (presence := self.model.presence(findings)) is None:
+            return kept[:, 0, 0, 0], self._cells(kept)
+        if query.sought.shape[1] > 1:
+            confidence = self.model.confidence(presence[:, 1:, None, None])
+            rivals = self.model.outmatched(findings).unflatten(2, image.grid)
+            kept = (1 - confidence * rivals).amin(1, keepdim=True)
+        return presence[:, 0], self._cells(kept)
 
     def _decode(self, image: EncodedImage, findings: Findings, query: Query) -> Tensor:
         size = len(image.tokens)

@@ -1,7 +1,6 @@
 """Counts in whole photos of any size: one pass, then closer passes where objects are small."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -12,43 +11,12 @@ from torch import Tensor
 
 from .modeling_quanet import QUANetModel
 from .passes_quanet import Look, Passes, Query
-from .peaks_quanet import Peaks, whole_objects
-from .tiles_quanet import Tile, blend, tiles_of
+from .peaks_quanet import whole_objects
+from .tiles_quanet import blend, tiles_of
+from .zoom_quanet import Estimate, Zoom
 
-ZOOM_STEP = 2
 SEARCH_ZOOM = 4
-MAX_ENLARGEMENT = 4.0  # a closer look at fewer real pixels shows nothing new
-CROWDED_SHARE = 0.4  # of the objects must be short of room for a closer pass,
-CROWDED_COUNTS = (4.0, 60.0)  # but at least the first number of them, and at most the second
-ZOOMED_ROOM = 1.25  # a scene that needed one closer pass is held to this much more room
-SURE, SWARM = 0.9, (5, 30)  # a wanted share, and the factor and margin by which a swarm grows
-VAGUE_CORE, CLEAR_CORE = 0.28, 0.35  # mass at the typical peak: of a blur, and of real objects
-SMALL_SPACING = 3.2  # tokens of a closer pass
-
-
-@dataclass
-class Estimate:
-    """What is known of one prompt in one photo, at the closest zoom so far."""
-
-    look: Look
-    grid: tuple[int, int]
-    maps: Tensor  # (2, H, W) the density, and the objects' spacing in tokens
-    wanted: Tensor  # (H, W) the share of the density that is present and not excluded
-
-    @property
-    def count(self) -> float:
-        return float((self.maps[0] * self.wanted).sum())
-
-
-def enlarge(maps: Tensor) -> Tensor:
-    return F.interpolate(maps[None, None], scale_factor=ZOOM_STEP, mode="bilinear")[0, 0]
-
-
-def is_noise(close: Tensor, coarse: Tensor, wanted: Tensor) -> bool:
-    """Whether a closer density finds a swarm from nearly nothing, where presence is in doubt."""
-    doubtful = (wanted > 0) & (wanted < SURE)
-    factor, margin = SWARM
-    return bool(close[doubtful].sum() > factor * coarse[doubtful].sum() + margin)
+PANEL_MARGIN, HIGHEST_BAR = 3.0, 2.0  # logits of presence
 
 
 def most_detailed_part(photo: Image.Image, tokens: tuple[int, int], side: int) -> Image.Image:
@@ -80,18 +48,15 @@ class QUANetPredictor:
         query = self.passes.query(prompt, exclude)
         estimates = self._first(self.looks, query)
         if not self.refines:
-            return [each.maps[0] * each.wanted for each in estimates]
+            return [each.wanted for each in estimates]
         estimates = [self._searched(each, query) for each in estimates]
-        for each in estimates:
-            if not self._needs_zoom(each) and self._blurs_small_things(each, query):
-                self._zoom([each], query, everywhere=True)
-        while crowded := [each for each in estimates if self._needs_zoom(each)]:
-            self._zoom(crowded, query)
+        Zoom(self.passes, self.processor).refine(estimates, query)
         return [self._whole(each) for each in estimates]
 
     def _look(self, photo: Image.Image, zoom: int = 1) -> Look:
         rows, columns = self.processor.grid_for(photo.width / photo.height)
-        return Look(photo, self._tiles((zoom * rows, zoom * columns)))
+        sides = self.processor.tile_side, self.processor.tile_overlap
+        return Look(photo, tiles_of((zoom * rows, zoom * columns), *sides))
 
     def _searched(self, estimate: Estimate, query: Query) -> Estimate:
         """In a large photo, things can be too small for the first pass to see at all.
@@ -108,86 +73,37 @@ class QUANetPredictor:
             )
             self.passes.describe([self.samples[look]])
         (sample,) = self._first([self.samples[look]], query)
-        tiny = sample.maps[0] * sample.wanted * (sample.maps[1] < SEARCH_ZOOM)
-        if sample.wanted.max() < 1 or tiny.sum() < max(0.7, sample.count / 2):
+        tiny = sample.wanted * (sample.spacing < SEARCH_ZOOM)
+        if sample.present.max() < 1 or tiny.sum() < max(0.7, sample.count / 2):
             return estimate
         close = self._look(look.photo, SEARCH_ZOOM)
         self.passes.describe([close])
         return self._first([close], query)[0]
 
-    def _blurs_small_things(self, estimate: Estimate, query: Query) -> bool:
-        """A pattern too fine for the first pass gives a vague map, whose spacing means nothing.
-
-        So the fullest tile of such a map is tried closer, to see if small, clear peaks appear.
-        """
-        if estimate.wanted.max() < 1 or estimate.count < 0.5 or not self._may_zoom(estimate):
-            return False
-        if (peaks := self._peaks(estimate.maps)).typical(peaks.core) >= VAGUE_CORE:
-            return False
-        density, (rows, columns) = enlarge(estimate.maps[0] * estimate.wanted), estimate.grid
-        tiles = self._tiles((ZOOM_STEP * rows, ZOOM_STEP * columns))
-        job = estimate.look, max(tiles, key=lambda t: float(density[t.cells(self.cells)].sum()))
-        peaks = self._peaks(self.passes.closer([job], query)[job])
-        small = peaks.typical(peaks.spacing) < SMALL_SPACING * self.cells
-        return small and peaks.typical(peaks.core) > CLEAR_CORE
-
-    def _peaks(self, maps: Tensor) -> Peaks:
-        return Peaks(maps[0].numpy(), maps[1].numpy() * self.cells)
-
     def _first(self, looks: Sequence[Look], query: Query) -> list[Estimate]:
         found, estimates = self.passes.first(looks, query), []
         for look in looks:
-            maps, wanted = (
-                blend({panel: found[look, panel][kind] for panel in look.panels}, self.cells)
-                for kind in range(2)
-            )
-            estimates.append(Estimate(look, look.panels[0].grid, maps, wanted))
+            sightings = [found[look, panel] for panel in look.panels]
+            shares = self._confidences(torch.stack([each.presence for each in sightings]))
+            parts = {
+                panel: torch.stack([*each.maps, share.expand_as(each.kept), each.kept])
+                for panel, each, share in zip(look.panels, sightings, shares, strict=True)
+            }
+            estimates.append(Estimate(look, look.panels[0].grid, *blend(parts, self.cells)))
         return estimates
 
-    def _zoom(self, estimates: list[Estimate], query: Query, everywhere: bool = False) -> None:
-        """Count the tiles that hold crowded objects, or all tiles, again at the next scale."""
-        jobs = []
-        for each in estimates:
-            crowded = enlarge(self._crowded(each)) / ZOOM_STEP**2
-            density, spacing = map(enlarge, each.maps)
-            each.grid = each.grid[0] * ZOOM_STEP, each.grid[1] * ZOOM_STEP
-            each.maps = torch.stack([density / ZOOM_STEP**2, spacing * ZOOM_STEP])
-            each.wanted = enlarge(each.wanted)
-            for tile in self._tiles(each.grid):
-                if everywhere or crowded[tile.cells(self.cells)].sum() > 1:
-                    jobs.append((each.look, tile))
-        found = self.passes.closer(jobs, query)
-        for each in estimates:
-            parts = {}
-            for tile in self._tiles(each.grid):
-                cells = tile.cells(self.cells)
-                coarse = each.maps[:, *cells]
-                close = found.get((each.look, tile), coarse)
-                parts[tile] = coarse if is_noise(close[0], coarse[0], each.wanted[cells]) else close
-            each.maps = blend(parts, self.cells)
+    def _confidences(self, presence: Tensor) -> Tensor:
+        """The share to keep of each panel of one photo.
 
-    def _crowded(self, estimate: Estimate) -> Tensor:
-        """The density of the wanted objects that are short of room."""
-        density, spacing = estimate.maps
-        zoomed = estimate.grid != estimate.look.panels[0].grid
-        least = self.processor.min_spacing * (ZOOMED_ROOM if zoomed else 1)
-        return density * estimate.wanted * (spacing < least)
-
-    def _may_zoom(self, estimate: Estimate) -> bool:
-        pixels = ZOOM_STEP * max(estimate.grid) * self.processor.patch_size
-        sharp = pixels <= MAX_ENLARGEMENT * max(estimate.look.photo.size)
-        return sharp and estimate.count > self.processor.zoom_above
-
-    def _needs_zoom(self, estimate: Estimate) -> bool:
-        enough = min(max(CROWDED_SHARE * estimate.count, CROWDED_COUNTS[0]), CROWDED_COUNTS[1])
-        return self._may_zoom(estimate) and float(self._crowded(estimate).sum()) > enough
+        A panel counts whatever in it fits the prompt best. So beside a panel that surely holds the
+        thing, a doubtful one is held to a higher bar: it is likely to show something else.
+        """
+        logits = presence.logit()
+        bar = (logits.max() - PANEL_MARGIN).clamp(0, HIGHEST_BAR)
+        return self.passes.model.confidence((logits - bar).sigmoid())
 
     def _whole(self, estimate: Estimate) -> Tensor:
-        if not (confidence := float(estimate.wanted.max())):
+        if not (confidence := float((estimate.present * estimate.kept).max())):
             return estimate.wanted
-        density, spacing = estimate.maps.numpy()
-        density = density * estimate.wanted.numpy() / confidence
+        density, spacing = estimate.wanted.numpy() / confidence, estimate.spacing.numpy()
         return torch.from_numpy(whole_objects(density, spacing * self.cells)) * confidence
-
-    def _tiles(self, grid: tuple[int, int]) -> list[Tile]:
-        return tiles_of(grid, self.processor.tile_side, self.processor.tile_overlap)

@@ -13,7 +13,7 @@ from datasets import Dataset
 from torch import Tensor
 
 from modeling_quanet import QUANetModel, QUANetProcessor
-from modeling_quanet.predictor_quanet import CROWDED_COUNTS
+from modeling_quanet.zoom_quanet import CROWDED_COUNTS
 from modeling_quanet.targets_quanet import spacing_of
 from subitize.data.cutouts import cut_out
 from subitize.data.readers import MissingSplitError, read
