@@ -109,6 +109,8 @@ class Grounder(nn.Module):
             per_sample_weights=(best / 2).softmax(-1).flatten(0, 2).to(best.dtype),
             mode="sum",
         )
+        # In the precision of the products that read them, so that no prompt converts them again.
+        appearance, unit = appearance.to(scores.dtype), unit.to(scores.dtype)
         return Evidence(appearance, unit, rivals, meanings.view_as(unit))
 
     def forward(self, evidence: Evidence, text: Tensor) -> Grounding:

@@ -17,8 +17,8 @@ from .grounding_quanet import resample
 from .modeling_quanet import EncodedImage, Findings, QUANetModel
 from .tiles_quanet import Tile, blend
 
-BATCH_SIZES = {"cpu": 1, "cuda": 32}
-KEPT_BATCHES = 16  # encodings kept for the next prompt, at about 20 MB a tile
+BATCH_TOKENS = {"cpu": 1_500, "cuda": 32_000}  # a CPU's batch should fit its cache
+KEPT_BATCHES = 10  # encodings kept for the next prompt, at about 20 KB a token
 
 
 @dataclass(eq=False)
@@ -128,10 +128,11 @@ class Passes:
         return F.interpolate(maps, scale_factor=cells, mode="bilinear")[:, 0]
 
     def _batches(self, jobs: Iterable[Job]) -> Iterator[tuple[Job, ...]]:
-        size, shapes = BATCH_SIZES.get(self.model.device.type, 1), defaultdict(list)
+        tokens, shapes = BATCH_TOKENS.get(self.model.device.type, 1), defaultdict(list)
         for job in jobs:
             shapes[job[1].shape].append(job)
-        for alike in shapes.values():
+        for (rows, columns), alike in shapes.items():
+            size = max(1, tokens // (rows * columns))
             yield from (tuple(alike[start : start + size]) for start in range(0, len(alike), size))
 
     def _pixels(self, batch: tuple[Job, ...]) -> Tensor:

@@ -22,6 +22,7 @@ ZOOMED_ROOM = 1.25  # a scene that needed one closer pass is held to this much m
 SURE, SWARM = 0.9, (5, 30)  # a confidence, and the factor and margin by which a swarm grows
 VAGUE_CORE, CLEAR_CORE = 0.28, 0.35  # mass at the typical peak: of a blur, and of real objects
 PROBE_SIDE = 16  # tokens
+PROBE_GAIN, PROBE_FULL = 3, 14  # a probe must multiply the count there by one, or reach the other
 SMALL_SPACING = 3.2  # tokens of a probe
 
 
@@ -66,16 +67,17 @@ class Zoom:
     def _blurred(self, estimates: Sequence[Estimate], query: Query) -> list[Estimate]:
         """A pattern too fine for the first pass gives a vague map, whose spacing means nothing.
 
-        So the fullest part of such a map is tried closer, to see if small, clear peaks appear.
+        So the fullest part of such a map is tried closer, to see if many small, clear peaks appear.
         """
         probes = {each: self._probe(each) for each in estimates if self._is_vague(each)}
-        found, blurred = self.passes.closer(probes.values(), query), []
-        for each, job in probes.items():
-            peaks = self._peaks(*found[job])
-            small = peaks.typical(peaks.spacing) < SMALL_SPACING * self.cells
-            if small and peaks.typical(peaks.core) > CLEAR_CORE:
-                blurred.append(each)
-        return blurred
+        found = self.passes.closer(probes.values(), query)
+        return [each for each, job in probes.items() if self._reveals(each, job[1], found[job])]
+
+    def _reveals(self, estimate: Estimate, probe: Tile, maps: Tensor) -> bool:
+        peaks, before = self._peaks(*maps), estimate.wanted[probe.cells(self.cells // STEP)]
+        many = peaks.mass.sum() > min(PROBE_GAIN * float(before.sum()), PROBE_FULL)
+        small = peaks.typical(peaks.spacing) < SMALL_SPACING * self.cells
+        return many and small and peaks.typical(peaks.core) > CLEAR_CORE
 
     def _is_vague(self, estimate: Estimate) -> bool:
         if estimate.present.max() < 1 or estimate.count < 0.5:
@@ -123,7 +125,9 @@ class Zoom:
         def due(each: Estimate) -> list[Job]:
             crowded = each.present if everywhere else each.wanted * (each.spacing < rooms[each])
             tiles = (t for t in self._tiles(each) if (each.look, t) not in found)
-            return [(each.look, t) for t in tiles if crowded[t.cells(self.cells)].sum() > TILE_LEAST]
+            return [
+                (each.look, t) for t in tiles if crowded[t.cells(self.cells)].sum() > TILE_LEAST
+            ]
 
         while jobs := [job for each in estimates for job in due(each)]:
             found |= self.passes.closer(jobs, query)

@@ -64,6 +64,6 @@ def test_a_batch_as_on_a_gpu_counts_as_single_photos_do(counter, coins, monkeypa
     photos = [coins.convert("RGB"), dense, Image.new("RGB", (300, 300))]
     alone = (counter.processor.predictor(counter.model, [photo]) for photo in photos)
     singles = [each.densities("circles")[0].sum().item() for each in alone]
-    monkeypatch.setitem(passes_quanet.BATCH_SIZES, "cpu", 3)
+    monkeypatch.setitem(passes_quanet.BATCH_TOKENS, "cpu", 3000)
     maps = counter.processor.predictor(counter.model, photos).densities("circles")
     assert [each.sum().item() for each in maps] == pytest.approx(singles, rel=0.01, abs=0.01)

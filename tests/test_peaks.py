@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from modeling_quanet.peaks_quanet import whole_objects
-from modeling_quanet.predictor_quanet import is_noise
+from modeling_quanet.zoom_quanet import is_noise
 
 
 def counted(masses, spacing=10.0, gap=16):

@@ -112,10 +112,10 @@ class ObjectCountingPipeline(Pipeline):
     def _forward(self, inputs: dict[str, Any]) -> dict[str, Any]:  # type: ignore[override]
         photos, model = inputs["photos"], self.model
         quick = model.dtype == torch.float32 and not self.exact
-        if quick and has_integers(model.device) and hasattr(model, "integer_blocks"):
-            model = self._twin.of(model)
         with (fast_precision if quick else fast_attention)(model.device):
             if photos.predictor is None:
+                if quick and has_integers(model.device) and hasattr(model, "integer_blocks"):
+                    model = self._twin.of(model)
                 photos.predictor = self.processor.predictor(model, photos.images)
             maps = [
                 photos.predictor.densities(text, inputs["exclude"]) for text in inputs["prompts"]
