@@ -65,8 +65,9 @@ def main() -> None:
     parser.add_argument("data", type=Path)
     parser.add_argument("--model", default="quanet")
     parser.add_argument("--crowds", choices=["validation", "test"], default="validation")
+    parser.add_argument("--exact", action="store_true", help="compute in float32")
     options = parser.parse_args()
-    counter = subitize.load(options.model)
+    counter = subitize.load(options.model, exact=options.exact)
     print(f"| Photos | {' | '.join(name for name, _ in COLUMNS.values())} |\n{'|---' * 7}|")
 
     photos = read(str(options.data / "FSC147"), "validation")

@@ -19,6 +19,16 @@ SEARCH_ZOOM = 4
 PANEL_MARGIN, HIGHEST_BAR = 3.0, 2.0  # logits of presence
 
 
+def panel_presence(presence: Tensor) -> Tensor:
+    """The probabilities that the panels of one photo hold a thing, each in view of the others.
+
+    A panel counts whatever in it fits the prompt best. So beside a panel that surely holds the
+    thing, a doubtful one is held to a higher bar: it is likely to show something else.
+    """
+    logits = presence.logit()
+    return (logits - (logits.max() - PANEL_MARGIN).clamp(0, HIGHEST_BAR)).sigmoid()
+
+
 def most_detailed_part(photo: Image.Image, tokens: tuple[int, int], side: int) -> Image.Image:
     """Of `tokens` across and down, the square of `side` with the most contrast in its tokens."""
     fine = photo.resize((4 * tokens[0], 4 * tokens[1]), reducing_gap=2.0)
@@ -84,23 +94,14 @@ class QUANetPredictor:
         found, estimates = self.passes.first(looks, query), []
         for look in looks:
             sightings = [found[look, panel] for panel in look.panels]
-            shares = self._confidences(torch.stack([each.presence for each in sightings]))
+            presence = panel_presence(torch.stack([each.presence for each in sightings]))
+            shares = self.passes.model.confidence(presence)
             parts = {
                 panel: torch.stack([*each.maps, share.expand_as(each.kept), each.kept])
                 for panel, each, share in zip(look.panels, sightings, shares, strict=True)
             }
             estimates.append(Estimate(look, look.panels[0].grid, *blend(parts, self.cells)))
         return estimates
-
-    def _confidences(self, presence: Tensor) -> Tensor:
-        """The share to keep of each panel of one photo.
-
-        A panel counts whatever in it fits the prompt best. So beside a panel that surely holds the
-        thing, a doubtful one is held to a higher bar: it is likely to show something else.
-        """
-        logits = presence.logit()
-        bar = (logits.max() - PANEL_MARGIN).clamp(0, HIGHEST_BAR)
-        return self.passes.model.confidence((logits - bar).sigmoid())
 
     def _whole(self, estimate: Estimate) -> Tensor:
         if not (confidence := float((estimate.present * estimate.kept).max())):

@@ -20,6 +20,4 @@ def load(
     """
     from .loading import load_counter  # imports torch, which `import subitize` should not
 
-    counter = load_counter(str(model), device)
-    counter.exact = exact
-    return counter
+    return load_counter(str(model), device, exact, ready=True)

@@ -1,12 +1,13 @@
 """The `subitize` command. Each command imports what it needs, so that --help is quick."""
 
+import gc
 import json
 import re
 import signal
 import sys
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 from tqdm import tqdm
@@ -42,6 +43,16 @@ Public = Annotated[bool, Option("--public", help="Make a new repository public, 
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace files that exist.")]
 
 
+def loaded(model: str, device: str | None, exact: bool) -> Any:
+    """`load`, hidden from the garbage collector, whose passes cost seconds here and at exit."""
+    gc.disable()
+    try:
+        return load(model, device, exact)
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
 @app.command()
 def count(
     paths: Annotated[list[str], Argument(help="Photos, or folders to search for photos.")],
@@ -75,7 +86,7 @@ def count(
     from .counting.region_counting import polygon_of
 
     polygon = None if region is None else polygon_of(re.split(r"[\s,;]+", region.strip()))
-    counter = load(model, device, exact)
+    counter = loaded(model, device, exact)
     prompts = list(dict.fromkeys(prompt or [counter.processor.default_prompt]))
     counter.check_prompts(prompts, exclude or [])
     if (points or coco) and not counter.processor.locates:
@@ -149,7 +160,7 @@ def evaluate(
             f"No source is named {min(unknown)}. There are: {', '.join(sorted(set(sources)))}."
         )
     rows = [index for index, name in enumerate(sources) if not source or name in source]
-    counter, cases = load(model, device, exact), []
+    counter, cases = loaded(model, device, exact), []
     with ExitStack() as stack:
         table = stack.enter_context(CaseWriter(csv, overwrite)) if csv else None
         progress = tqdm(rows, unit="photo", disable=None)

@@ -24,7 +24,10 @@ PROCESSOR_FILE = "processor_config.json"
 CODE_SETTINGS = {"auto_map", "custom_pipelines", "processor_class"}  # a compact model has no code
 
 
-def load_counter(name: str, device: Any = None) -> ObjectCountingPipeline:
+def load_counter(
+    name: str, device: Any = None, exact: bool = False, ready: bool = False
+) -> ObjectCountingPipeline:
+    """With `ready`, do now what the first count would, and free the memory that this took."""
     shipped = {path.parent.name: path.parent for path in SHIPPED.glob(f"*/{TRAINED_FILE}")}
     folder = shipped.get(name, Path(name))
     if not is_hub_id(name) and not (folder / CONFIG_FILE).is_file():
@@ -39,17 +42,28 @@ def load_counter(name: str, device: Any = None) -> ObjectCountingPipeline:
             f"{name} is not a counting model: its type is {settings.get('model_type')}."
         )
     config = family.config_class.from_dict(settings)
-    try:
-        if (folder / TRAINED_FILE).exists():
-            model = assemble(config, load_file(folder / TRAINED_FILE), name)
-            options = json.loads((folder / PROCESSOR_FILE).read_bytes())
-            processor = family.new_processor(config, **options)
-        else:
-            model = load_whole(name, source, config=config, use_safetensors=True)
-            processor = family.processor_class.from_pretrained(source, trust_remote_code=False)
-    except SafetensorError as error:
-        raise ValueError(f"The weights of {name} are damaged: {error}") from error
+    compact = (folder / TRAINED_FILE).exists()
+
+    def read_model() -> Any:
+        try:
+            if compact:
+                return assemble(config, load_file(folder / TRAINED_FILE), name)
+            return load_whole(name, source, config=config, use_safetensors=True)
+        except SafetensorError as error:
+            raise ValueError(f"The weights of {name} are damaged: {error}") from error
+
+    model = read_model()
+    if compact:
+        options = json.loads((folder / PROCESSOR_FILE).read_bytes())
+        processor = family.new_processor(config, **options)
+    else:
+        processor = family.processor_class.from_pretrained(source, trust_remote_code=False)
     counter = counter_for(model, processor, device)
+    counter.exact = exact
+    if ready and counter.counting_model() is not model and not is_hub_id(name):
+        # Making integers read 350 MB of floats from mapped files. A new mapping holds none of them.
+        for used, fresh in zip(model.parameters(), read_model().parameters(), strict=True):
+            used.data = fresh.data
     card = cached_file(source, "README.md", _raise_exceptions_for_missing_entries=False)
     counter.card = details_in(card)
     return counter

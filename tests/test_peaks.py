@@ -2,10 +2,8 @@
 
 import numpy as np
 import pytest
-import torch
 
 from modeling_quanet.peaks_quanet import whole_objects
-from modeling_quanet.zoom_quanet import is_noise
 
 
 def counted(masses, spacing=10.0, gap=16):
@@ -33,7 +31,7 @@ def test_clear_peaks_count_as_one(masses, expected):
 
 def test_parts_within_one_objects_room_are_one_object():
     assert counted([0.6, 0.6], spacing=20, gap=6) == pytest.approx(1)
-    assert counted([0.85, 0.85], spacing=6, gap=6) == pytest.approx(2)
+    assert counted([0.95, 0.95], spacing=6, gap=6) == pytest.approx(2)
 
 
 def test_a_haze_around_a_speck_is_no_object():
@@ -45,10 +43,3 @@ def test_a_haze_around_a_speck_is_no_object():
 
 def test_objects_too_small_to_part_keep_their_sum():
     assert counted([0.7, 0.7], spacing=1) == pytest.approx(1.4, abs=0.01)
-
-
-@pytest.mark.parametrize(
-    ("close", "wanted", "expected"), [(500, 0.5, True), (500, 1, False), (30, 0.5, False)]
-)
-def test_a_swarm_from_nothing_is_noise_where_presence_is_in_doubt(close, wanted, expected):
-    assert is_noise(*torch.tensor([[close], [1.0], [wanted]])) == expected

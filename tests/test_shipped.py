@@ -93,7 +93,7 @@ def test_any_shape_gets_an_answer(counter, size):
 
 def test_several_prompts_share_one_encoding(counter, coins):
     passes = []
-    with counter.model.vision.register_forward_hook(lambda *_: passes.append(1)):
+    with counter.counting_model().vision.register_forward_hook(lambda *_: passes.append(1)):
         results = counter(coins, prompt=["coins", "horses", "Coins."])
     assert len(passes) == 1
     assert results[0].count == results[2].count

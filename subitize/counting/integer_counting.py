@@ -1,16 +1,16 @@
 """Runs the image encoders' blocks on 8-bit integers, which an x86 CPU multiplies fastest."""
 
 import copy
+from functools import cache
 from typing import Any
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.overrides import wrap_torch_function
 
 from .precision_counting import attention_by_products
 
-LEAST_STEP = 1e-12  # for a row of equal values
+LEAST_STEP = 1e-12  # for a row of zeros
 
 
 def has_integers(device: torch.device) -> bool:
@@ -18,10 +18,20 @@ def has_integers(device: torch.device) -> bool:
     return x86 and torch.backends.mkldnn.is_available()
 
 
+def products(rows: Tensor, packed: Tensor, steps: Tensor) -> Tensor:
+    """Multiply uint8 (N, inputs) by packed int8 weights, and each output by its step."""
+    zeros = torch.zeros(1, dtype=torch.long)
+    return torch.ops.onednn.qlinear_pointwise.default(
+        rows, 1.0, 0, packed, steps, zeros, None, 1.0, 0, torch.float32, "none", [], ""
+    )
+
+
+@cache
 def weight_levels() -> int:
-    """Without VNNI, two products are added in 16 bits, which 8-bit weights would overflow."""
-    capabilities = torch.cpu.get_capabilities()
-    return 127 if capabilities.get("avx512_vnni") or capabilities.get("avx_vnni") else 63
+    """Without VNNI, two products are added in 16 bits, which 8-bit weights overflow."""
+    weights = torch.ops.onednn.qlinear_prepack(torch.full((64, 64), 127, dtype=torch.int8), None)
+    sums = products(torch.full((64, 64), 255, dtype=torch.uint8), weights, torch.ones(64))
+    return 127 if (sums == 64 * 127 * 255).all() else 63
 
 
 class IntegerLinear:
@@ -38,19 +48,15 @@ class IntegerLinear:
         self.packed = torch.ops.onednn.qlinear_prepack(whole.to(torch.int8), None)
         self.steps, self.bias = steps * gain, bias * gain
         self.totals = whole.sum(1) * self.steps
-        self.zeros = torch.zeros(len(weight), dtype=torch.long)
 
     def __call__(self, rows: Tensor) -> Tensor:
         """Map float32 (N, inputs), which are overwritten, to (N, outputs)."""
         low, high = rows.amin(1, keepdim=True), rows.amax(1, keepdim=True)
-        steps = high.sub_(low).div_(254).clamp_(min=LEAST_STEP)
+        steps = high.clamp_(min=0).sub_(low.clamp_(max=0)).div_(254).clamp_(min=LEAST_STEP)
         middle = low.div_(steps).round_().add_(127)  # a whole number, so that 0 stays exactly 0
         signed = rows.mul_(steps.reciprocal()).sub_(middle).round_().to(torch.int8)
-        sums = torch.ops.onednn.qlinear_pointwise.default(
-            *(signed.view(torch.uint8).add_(128), 1.0, 0),  # a direct cast is ten times slower
-            *(self.packed, self.steps, self.zeros, None),
-            *(1.0, 0, torch.float32, "none", [], ""),
-        )
+        unsigned = signed.view(torch.uint8).add_(128)  # a direct cast is ten times slower
+        sums = products(unsigned, self.packed, self.steps)
         sums.addcmul_(middle.sub_(128), self.totals)
         return torch.addcmul(self.bias, sums, steps, out=sums)
 
@@ -79,7 +85,7 @@ class IntegerBlock(nn.Module):
         self.expand = IntegerLinear(expand.weight, expand.bias)
         self.contract = IntegerLinear(contract.weight, contract.bias, gains[1])
 
-    @wrap_torch_function(lambda _, hidden: (hidden,))  # `ProductAttention` sees one call
+    @wrap_torch_function(lambda self, hidden: (hidden,))  # `ProductAttention` sees one call
     def forward(self, hidden: Tensor) -> Tensor:
         """Map (B, L, C) to the same shape."""
         rows = hidden.flatten(0, 1).float()
@@ -98,15 +104,15 @@ class IntegerTwin:
     """
 
     def __init__(self) -> None:
-        self.known: tuple[Any, Any] = None, None
+        self.known: tuple[Any, ...] = (None,)  # a state, its copy, and the tensors that it names
 
     @torch.no_grad()
     def of(self, model: Any) -> Any:
         tensors = [*model.parameters(), *model.buffers()]
         # A tensor that was made in inference mode keeps no version.
-        state = [(t.data_ptr(), t.is_inference() or t._version) for t in tensors]
+        state = [(id(t), t.is_inference() or t._version) for t in tensors]
         if self.known[0] != state:
             shared = {id(each): each for each in (*tensors, model.config)}
             blocks = {id(block): IntegerBlock(block) for block in model.integer_blocks()}
-            self.known = state, copy.deepcopy(model, shared | blocks).eval()
+            self.known = state, copy.deepcopy(model, shared | blocks).eval(), tensors
         return self.known[1]

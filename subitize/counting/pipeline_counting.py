@@ -51,10 +51,6 @@ class ObjectCountingPipeline(Pipeline):
     card: str | None = None  # the model card's account of these weights
     exact = False  # computes in the weights' own precision, not the device's fastest
 
-    @cached_property
-    def _twin(self) -> IntegerTwin:
-        return IntegerTwin()
-
     def __call__(self, inputs: Any, prompt: Prompts | None = None, **options: Any) -> Any:  # type: ignore[override]
         if isinstance(inputs, list | tuple | Iterator) and not hasattr(inputs, "read"):
             answers = map(raised, self.stream(inputs, prompt=prompt, **options))
@@ -109,14 +105,23 @@ class ObjectCountingPipeline(Pipeline):
             raise TypeError(f"A prompt is text, not {type(odd[0]).__name__}.")
         self.processor.check_prompts(self.model, prompts or [""], exclude)
 
+    def counting_model(self) -> Any:
+        """`model`, or its twin with integer blocks where that is faster."""
+        suited = hasattr(self.model, "integer_blocks") and has_integers(self.model.device)
+        return self._twin.of(self.model) if suited and self._rounds() else self.model
+
+    def _rounds(self) -> bool:
+        return self.model.dtype == torch.float32 and not self.exact
+
+    @cached_property
+    def _twin(self) -> IntegerTwin:
+        return IntegerTwin()
+
     def _forward(self, inputs: dict[str, Any]) -> dict[str, Any]:  # type: ignore[override]
-        photos, model = inputs["photos"], self.model
-        quick = model.dtype == torch.float32 and not self.exact
-        with (fast_precision if quick else fast_attention)(model.device):
+        photos = inputs["photos"]
+        with (fast_precision if self._rounds() else fast_attention)(self.model.device):
             if photos.predictor is None:
-                if quick and has_integers(model.device) and hasattr(model, "integer_blocks"):
-                    model = self._twin.of(model)
-                photos.predictor = self.processor.predictor(model, photos.images)
+                photos.predictor = self.processor.predictor(self.counting_model(), photos.images)
             maps = [
                 photos.predictor.densities(text, inputs["exclude"]) for text in inputs["prompts"]
             ]

@@ -18,7 +18,8 @@ MOST_SCORES = 2**22  # of one attention, for holding them all at once
 def has_bfloat16(device: torch.device) -> bool:
     if device.type == "cuda":
         return torch.cuda.is_bf16_supported(including_emulation=False)
-    return device.type == "cpu" and bool(torch.cpu.get_capabilities().get("avx512_bf16"))
+    wide = device.type == "cpu" and torch.backends.cpu.get_cpu_capability() == "AVX512"
+    return wide and bool(torch.cpu.get_capabilities().get("avx512_bf16"))
 
 
 def attention_by_products(

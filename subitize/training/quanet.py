@@ -13,8 +13,8 @@ from datasets import Dataset
 from torch import Tensor
 
 from modeling_quanet import QUANetModel, QUANetProcessor
-from modeling_quanet.zoom_quanet import CROWDED_COUNTS
 from modeling_quanet.targets_quanet import spacing_of
+from modeling_quanet.zoom_quanet import CROWDED_COUNTS
 from subitize.data.cutouts import cut_out
 from subitize.data.readers import MissingSplitError, read
 from subitize.data.scenes import scene_of
