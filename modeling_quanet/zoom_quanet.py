@@ -54,6 +54,8 @@ def is_noise(close: Tensor, coarse: Tensor, present: Tensor) -> bool:
 
 
 class Zoom:
+    """Refines the estimates of several photos together, so that their tiles share batches."""
+
     def __init__(self, passes: Passes, processor: Any) -> None:
         self.passes, self.processor = passes, processor
         self.cells: int = passes.model.config.cells_per_token

@@ -1,5 +1,7 @@
 """The image encoders on 8-bit integers."""
 
+import pickle
+
 import pytest
 import torch
 import torch.nn.functional as F
@@ -53,3 +55,9 @@ def test_the_count_is_the_exact_one_and_follows_a_change_of_weights(coins):
     with torch.no_grad():
         counter.model.integer_blocks()[0].mlp.fc1.weight.zero_()
     assert counter(coins, "coins").count != rounded.count
+
+
+def test_a_counter_can_be_sent_to_another_process(counter, coins):
+    assert (
+        pickle.loads(pickle.dumps(counter))(coins, "coins").count == counter(coins, "coins").count
+    )

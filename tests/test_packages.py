@@ -12,7 +12,6 @@ from PIL import Image
 from transformers import AutoModel, AutoProcessor
 
 import subitize
-from subitize.counting import precision_counting
 from subitize.onnx_export import save_onnx
 
 WITHOUT_THE_PROJECT = """
@@ -95,8 +94,8 @@ def test_batches_dtypes_and_devices(case):
 
 
 def test_onnx_graphs_match_pytorch_at_two_sizes_without_it(case, tmp_path, monkeypatch):
-    monkeypatch.setattr(precision_counting, "has_bfloat16", lambda _: False)  # as the graphs are
     counter, _, photo, prompt = case
+    monkeypatch.setattr(counter, "exact", True)  # as the graphs are
     save_onnx(counter, tmp_path / "onnx")
     run = "import runpy, sys; sys.modules['torch'] = None; runpy.run_path('count.py')"
     for size, text in (

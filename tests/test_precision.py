@@ -11,7 +11,9 @@ from subitize.counting.precision_counting import ProductAttention
 @pytest.mark.parametrize(
     "options", [{}, {"scale": 0.5}, {"is_causal": True}, {"attn_mask": torch.eye(9) > 0}]
 )
-def test_attention_by_products_is_pytorchs(options):
+@pytest.mark.parametrize("most_scores", [1, 500, 10_000])
+def test_attention_by_products_is_pytorchs(options, most_scores, monkeypatch):
+    monkeypatch.setattr(precision_counting, "MOST_SCORES", most_scores)
     inputs = torch.randn(3, 2, 4, 9, 16, generator=torch.Generator().manual_seed(0))
     with torch.autocast("cpu", torch.bfloat16), ProductAttention():
         ours = F.scaled_dot_product_attention(*inputs, **options)

@@ -106,6 +106,9 @@ class IntegerTwin:
     def __init__(self) -> None:
         self.known: tuple[Any, ...] = (None,)  # a state, its copy, and the tensors that it names
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), ()  # packed weights cannot be copied or pickled, so they are made again
+
     @torch.no_grad()
     def of(self, model: Any) -> Any:
         tensors = [*model.parameters(), *model.buffers()]

@@ -12,7 +12,7 @@ from torch.overrides import TorchFunctionMode
 
 # Not cuDNN's, which compiles again for each new shape of photo.
 GPU_ATTENTION = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
-MOST_SCORES = 2**22  # of one attention, for holding them all at once
+MOST_SCORES = 2**22  # held at once, or those of one head if they are more
 
 
 def has_bfloat16(device: torch.device) -> bool:
@@ -35,7 +35,8 @@ def attention_by_products(
 ) -> Tensor:
     """Scaled dot-product attention. A CPU's fused kernel gains nothing from bfloat16; this does."""
     plain = attn_mask is None and not (dropout_p or is_causal or any(options.values()))
-    if plain and torch.is_autocast_enabled("cpu"):
+    by_heads = query.ndim == 4 and query.shape[:2] == key.shape[:2]
+    if plain and by_heads and torch.is_autocast_enabled("cpu"):
         query = query * (scale or query.shape[-1] ** -0.5)
         heads = max(1, MOST_SCORES // (len(query) * query.shape[2] * key.shape[2]))
         groups = (part.bfloat16().split(heads, dim=1) for part in (query, key, value))
