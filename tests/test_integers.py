@@ -58,6 +58,5 @@ def test_the_count_is_the_exact_one_and_follows_a_change_of_weights(coins):
 
 
 def test_a_counter_can_be_sent_to_another_process(counter, coins):
-    assert (
-        pickle.loads(pickle.dumps(counter))(coins, "coins").count == counter(coins, "coins").count
-    )
+    sent = pickle.loads(pickle.dumps(counter))
+    assert sent(coins, "coins").count == counter(coins, "coins").count
