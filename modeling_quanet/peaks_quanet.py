@@ -12,7 +12,7 @@ BLUR_SIGMAS = (0.5, 1.0, 2.0, 4.0, 8.0)  # cells; each place gets a blend of the
 PEAK_RADIUS = 0.4  # of an object's spacing, within which a lower peak is the same object
 LEAST_CORE_RADIUS = 1.5  # cells
 OBJECT_CORE = (0.17, 0.23)  # mass within its radius over which a peak becomes an object
-CLUMP = (1.5, 2.5)  # mass over which a peak becomes several objects, which keep their sum
+CLUMP = (1.4, 2.2)  # mass over which a peak becomes several objects, which keep their sum
 RESOLVED = (1.8, 3.0)  # spacing in cells over which peaks become trustworthy
 CLEAR = (0.5, 0.9)  # mass of the typical peak over which a map becomes trustworthy
 

@@ -14,7 +14,6 @@ from torch import Tensor
 
 from modeling_quanet import QUANetModel, QUANetProcessor
 from modeling_quanet.targets_quanet import spacing_of
-from modeling_quanet.zoom_quanet import CROWDED_COUNTS
 from subitize.data.cutouts import cut_out
 from subitize.data.readers import MissingSplitError, read
 from subitize.data.scenes import scene_of
@@ -31,6 +30,7 @@ REFERENCE_WORDS = Path(__file__).with_name("reference_words.txt")
 RELATED = 0.42  # prompts more alike than this may name the same things
 TYPICAL_PHOTOS, SCALE_PHOTOS = 200, 30
 OBJECT_TOKENS = 1.7
+MOST_UNZOOMED = 60.0
 VALIDATION_ABSENT_PROMPTS = 4
 
 
@@ -48,7 +48,7 @@ def prepare(settings: Settings, accelerator: Accelerator) -> Task:
         # Its first pass learns such counts, while a closer look at 20 photos' worth of knowledge
         # can take noise for objects.
         most = max((each["count"] for kinds in photos["objects"] for each in kinds), default=0)
-        processor.zoom_above = min(2 * most, CROWDED_COUNTS[1])
+        processor.zoom_above = min(2 * most, MOST_UNZOOMED)
     if settings.fit_scale:
         processor.short_side = fitting_side(photos, processor)
     model.freeze_backbones()
