@@ -1,6 +1,7 @@
 """The command line, with the shipped weights."""
 
 import csv
+import gc
 import json
 import shutil
 import subprocess
@@ -24,6 +25,7 @@ def run(counter, monkeypatch, capsys, tmp_path):
         monkeypatch.setattr(sys, "argv", ["subitize", *map(str, arguments)])
         with pytest.raises(SystemExit) as stop:
             cli.main()
+        gc.unfreeze()  # the command expects its process to end here
         return stop.value.code, *capsys.readouterr()
 
     return run

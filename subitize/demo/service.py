@@ -3,6 +3,7 @@
 import hashlib
 from collections import OrderedDict
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +24,8 @@ class Service:
         self.counters = {self.default: counter}
         # By content, so that nobody can reach an encoding without having the photo itself.
         self.kept: OrderedDict[tuple[str, bytes], OpenPhotos] = OrderedDict()
+        # Each thread that runs a model keeps its own compiled kernels and freed memory.
+        self.worker = ThreadPoolExecutor(1)
 
     def counter(self, model: str) -> Any:
         if model not in MODELS:
@@ -50,7 +53,7 @@ class Service:
         self.kept[key] = photo = self.kept.pop(key, None) or counter.open(path)
         while len(self.kept) > 1 and (len(self.kept) > KEPT_PHOTOS or self._pixels() > KEPT_PIXELS):
             self.kept.popitem(last=False)
-        return counter(photo, prompt=prompts, exclude=exclude)
+        return self.worker.submit(counter, photo, prompt=prompts, exclude=exclude).result()
 
     def _pixels(self) -> int:
         return sum(each.images[0].width * each.images[0].height for each in self.kept.values())
