@@ -144,9 +144,8 @@ class QUANetModel(KeepsPipeline, PreTrainedModel):
         if dino.config.model_type == "dinov2" and self.vision.width == DINO_SMALL_WIDTH:
             blocks += dino.encoder.layer[1:]
         if self.grounder is not None:
-            blocks += self.text.backbone.visual.transformer.resblocks[
-                :-1
-            ]  # the last is run in parts
+            # `embed_patches` runs CLIP's last block in parts.
+            blocks += self.text.backbone.visual.transformer.resblocks[:-1]
         return blocks
 
     def encode_image(

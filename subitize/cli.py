@@ -188,7 +188,7 @@ def export(
         raise ValueError("Choose one of --compact and --onnx.")
     from .loading import save_compact
 
-    counter = load(model, "cpu")
+    counter = load(model, "cpu", exact=True)  # it counts nothing, so it needs no integers
     if onnx:
         from .onnx_export import save_onnx
 
@@ -204,7 +204,7 @@ def push(
     model: Annotated[str, Argument(help=MODEL_HELP)], repo_id: RepoId, public: Public = False
 ) -> None:
     """Upload a model's complete package to the Hugging Face Hub."""
-    print(load(model, "cpu").push_to_hub(repo_id, private=not public))
+    print(load(model, "cpu", exact=True).push_to_hub(repo_id, private=not public))
 
 
 @app.command()

@@ -18,7 +18,7 @@ from subitize.data.readers import read
 
 @pytest.fixture
 def run(counter, monkeypatch, capsys, tmp_path):
-    monkeypatch.setattr(cli, "load", lambda *_: counter)
+    monkeypatch.setattr(cli, "load", lambda *_, **__: counter)
     monkeypatch.chdir(tmp_path)
 
     def run(*arguments):
