@@ -11,8 +11,8 @@ from datasets import Dataset
 
 import subitize
 from subitize.data.readers import read
-from subitize.data.scenes import Scene, scene_of, side_by_side
 from subitize.evaluation import Case, count_cases, summarize
+from subitize.training.quanet.scenes import Scene, scene_of, side_by_side
 from subitize.training.settings import RECIPES
 
 RESERVED = yaml.safe_load((RECIPES / "quanet.yaml").read_bytes())["exclude_sources"]

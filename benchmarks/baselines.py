@@ -15,7 +15,7 @@ from transformers import BertConfig, Dinov2WithRegistersConfig
 
 from modeling_declip.modeling_declip import FILTERS, NUMBER_PROMPT
 from modeling_quanet import QUANetConfig, QUANetModel, QUANetProcessor
-from subitize.backbones import CLIP_ARCHITECTURE
+from subitize.models.backbones import CLIP_ARCHITECTURE
 from subitize.training.settings import RECIPES
 
 WINDOW, STRIDE, INPUT = 384, 128, 224

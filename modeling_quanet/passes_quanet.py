@@ -91,7 +91,9 @@ class Passes:
             maps = torch.zeros(len(batch), 2, *kept.shape[1:])
             if self.model.confidence(presence).any():  # an absent prompt skips the decoder
                 maps = self._decode(image, findings, query)
-            results.update(zip(batch, map(Sighting, maps, presence, kept), strict=True))
+            results.update(
+                zip(batch, map(Sighting, maps, presence, kept, strict=True), strict=True)
+            )
         return results
 
     def closer(self, jobs: Iterable[Job], query: Query) -> dict[Job, Tensor]:

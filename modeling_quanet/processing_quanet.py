@@ -145,7 +145,7 @@ class QUANetProcessor(PrivateByDefault, ProcessorMixin):
             target_maps(torch.tensor(xy).float(), torch.tensor(room), grid, cells, self.target_blur)
             for xy, room in marks
         ]
-        prompts, factual = zip(*map(quantity_prompts, texts, counts), strict=True)
+        prompts, factual = zip(*map(quantity_prompts, texts, counts, strict=True), strict=True)
         return {
             "density": torch.stack([density for density, _ in maps]),
             "log_spacing": torch.stack([spacing for _, spacing in maps]),

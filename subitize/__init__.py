@@ -4,7 +4,7 @@ from os import PathLike
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from .counting.pipeline_counting import ObjectCountingPipeline
+    from .counting.pipeline import ObjectCountingPipeline
 
 __version__ = "0.1.0"
 __all__ = ["load"]
@@ -12,12 +12,12 @@ __all__ = ["load"]
 
 def load(
     model: str | PathLike[str] = "quanet", device: str | None = None, exact: bool = False
-) -> "ObjectCountingPipeline":
+) -> ObjectCountingPipeline:
     """Load a counter: a shipped model's name, a model folder or a Hub id.
 
     It runs on a CUDA GPU where there is one, unless `device` says otherwise, and in the fastest
     arithmetic there, unless `exact` asks for float32. No code from the folder or repository is run.
     """
-    from .loading import load_counter  # imports torch, which `import subitize` should not
+    from .models.loading import load_counter  # imports torch, which `import subitize` should not
 
     return load_counter(str(model), device, exact, ready=True)

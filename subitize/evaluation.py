@@ -10,7 +10,7 @@ import numpy as np
 from datasets import Dataset
 
 from .data.schema import Floats, Objects, floats, labels_by_source, objects_of, photo_of
-from .writers import CsvWriter
+from .writers.tables import CsvWriter
 
 EMPTY_PHOTO_LABELS = 3
 GAME_LEVELS = (1, 2, 3)  # level 0 is the absolute error

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 import yaml
 
-from subitize.counting.photo_counting import upright_size
-from subitize.folders import photos_in
+from subitize.counting.photo import upright_size
 
+from .folders import photos_in
 from .names import PhotoIndex, split_of
 from .rows import Row, checked_label, photo_row
 

@@ -7,7 +7,7 @@ from itertools import takewhile
 from operator import eq
 from pathlib import Path
 
-from subitize.folders import photos_in
+from .folders import photos_in
 
 SPLIT_WORDS = {
     "val": "validation",
@@ -49,7 +49,10 @@ class PhotoIndex:
         candidates = self.by_name.get(wanted[0], [])
         if label_file.parent / name in candidates:
             candidates = [label_file.parent / name]
-        shared = [len(list(takewhile(bool, map(eq, wanted, parts_of(str(c)))))) for c in candidates]
+        shared = [
+            len(list(takewhile(bool, map(eq, wanted, parts_of(str(c)), strict=False))))
+            for c in candidates
+        ]
         best = [c for c, length in zip(candidates, shared, strict=True) if length == max(shared)]
         if not best:
             raise ValueError(f'there is no photo "{name}" in {self.folder}')

@@ -7,10 +7,9 @@ from pathlib import Path
 from datasets import Dataset, Image, get_dataset_split_names, load_dataset
 from scipy.io.matlab import MatReadError
 
-from subitize.folders import is_hub_id, photos_in
-
 from . import published
 from .exports import coco_files, read_coco, read_yolo, yolo_names
+from .folders import is_hub_id, photos_in
 from .names import SPLIT_WORDS
 from .rows import Row, checked, photo_row
 from .schema import FEATURES

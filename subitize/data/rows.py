@@ -5,7 +5,8 @@ import unicodedata
 from pathlib import Path
 from typing import Any
 
-Row = dict[str, Any]
+type Json = dict[str, Any]  # as a file gives it, before it is checked
+Row = Json
 
 
 def photo_row(photo: Path, entry: Row, source: str, where: str) -> Row:

@@ -10,7 +10,7 @@ from datasets import Dataset, Features, Image, List, Value
 from numpy.typing import ArrayLike, NDArray
 from PIL.Image import Image as PILImage
 
-from subitize.counting.photo_counting import open_photo
+from subitize.counting.photo import open_photo
 
 Floats = NDArray[Any]
 

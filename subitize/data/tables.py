@@ -10,11 +10,11 @@ from functools import cache
 from pathlib import Path
 
 from modeling_quanet.prompts_quanet import category_of
-from subitize.counting.photo_counting import upright_size
-from subitize.writers import FORMULA_STARTS
+from subitize.counting.photo import upright_size
 
 from .names import PhotoIndex
 from .rows import Row, checked_label, photo_row
+from .spreadsheets import unquoted
 
 COLUMNS = {
     "image": ("image", "photo", "file", "filename", "imagename"),
@@ -98,11 +98,6 @@ def columns_in(row: list[str]) -> dict[str, int]:
     }
     values = columns.keys() & {"x", "y"} or columns.keys() & {"count"}
     return columns if "image" in columns and values in ({"x", "y"}, {"count"}) else {}
-
-
-def unquoted(cell: str) -> str:
-    """Text without the apostrophe that keeps a spreadsheet from taking it for a formula."""
-    return cell[1:] if cell[:1] == "'" and cell[1:].lstrip(" ").startswith(FORMULA_STARTS) else cell
 
 
 def number_of(cell: str, name: str) -> float:

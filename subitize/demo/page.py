@@ -10,8 +10,8 @@ import gradio as gr
 from gradio.processing_utils import save_bytes_to_cache
 from pillow_heif import register_heif_opener
 
-from subitize.folders import PHOTO_SUFFIXES
-from subitize.writers import CountsWriter, PointsWriter, count_rows, csv_bytes, point_rows
+from subitize.data.folders import PHOTO_SUFFIXES
+from subitize.writers.tables import CountsWriter, PointsWriter, count_rows, csv_bytes, point_rows
 
 from .service import MODELS, Service, listed
 

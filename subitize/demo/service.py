@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from subitize import load
-from subitize.counting.pipeline_counting import OpenPhotos
-from subitize.counting.result_counting import CountResult
+from subitize.counting.pipeline import OpenPhotos
+from subitize.counting.result import CountResult
 
 MODELS = {"quanet": "QUANet: anything", "declip": "DE-CLIP: crowds"}
 KEPT_PHOTOS, KEPT_PIXELS = 4, 50_000_000  # the latest is kept whatever its size

@@ -16,12 +16,13 @@ from torch import Tensor
 from torch.utils.data import DataLoader
 from tqdm import tqdm
 
-from subitize.cards import trained_card
-from subitize.counting.precision_counting import fast_attention
-from subitize.loading import counter_for, load_counter, quiet, trained_tensors
+from subitize.counting.precision import fast_attention
+from subitize.models.loading import counter_for, load_counter, quiet, trained_tensors
 
-from . import declip, quanet
+from .cards import trained_card
+from .declip import task as declip
 from .optimization import new_accelerator, new_optimizer, rate_factor
+from .quanet import task as quanet
 from .run import Progress, RunFolder
 from .settings import Settings, parse_settings
 from .task import Task
@@ -53,6 +54,8 @@ def train(settings: Settings) -> None:
     if accelerator.is_main_process:
         folder.claim()
     accelerator.init_trackers("logs")
+    if not accelerator.log_with:
+        accelerator.print('For training curves, run: pip install ".[tensorboard]"', file=sys.stderr)
 
     optimizer = new_optimizer(task.model, settings)
     peak_rates = [group["lr"] for group in optimizer.param_groups]

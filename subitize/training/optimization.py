@@ -1,11 +1,12 @@
 """The accelerator, the optimiser and its schedule."""
 
+from importlib.util import find_spec
 from typing import Any
 
 import torch
 from accelerate import Accelerator, DistributedDataParallelKwargs
 
-from subitize.counting.precision_counting import has_bfloat16
+from subitize.counting.precision import has_bfloat16
 
 from .settings import Settings
 
@@ -20,7 +21,7 @@ def new_accelerator(settings: Settings) -> Accelerator:
         cpu=not on_gpu,  # unless told so, CPU processes would each train alone
         mixed_precision=precision,
         gradient_accumulation_steps=settings.accumulation,
-        log_with="tensorboard",
+        log_with="tensorboard" if find_spec("tensorboard") else None,
         project_dir=settings.output,
         # A loss that is turned off leaves its layers without gradients.
         kwargs_handlers=[DistributedDataParallelKwargs(find_unused_parameters=True)],

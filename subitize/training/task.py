@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from datasets import Dataset, concatenate_datasets
 
-from subitize.families import FAMILIES
-from subitize.loading import load_counter, untrained
+from subitize.models.families import FAMILIES
+from subitize.models.loading import load_counter, untrained
 
 from .settings import Settings
 

@@ -1,0 +1,31 @@
+"""What several commands share."""
+
+import gc
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Option
+
+import subitize
+
+if TYPE_CHECKING:
+    from subitize.counting.pipeline import ObjectCountingPipeline
+
+MODEL_HELP = "A shipped model, a model folder or a Hub id."
+Model = Annotated[str, Option("--model", "-m", help=MODEL_HELP)]
+Device = Annotated[str | None, Option(help="cpu or cuda. Default: cuda if there is one.")]
+Exact = Annotated[
+    bool, Option("--exact", help="Compute in float32: slower, but the same on every computer.")
+]
+AsJson = Annotated[bool, Option("--json", help="Print JSON, one object a line.")]
+RepoId = Annotated[str, Argument(help="The repository, as owner/name.")]
+Public = Annotated[bool, Option("--public", help="Make a new repository public, not private.")]
+Overwrite = Annotated[bool, Option("--overwrite", help="Replace files that exist.")]
+
+
+def loaded(model: str, device: str | None, exact: bool) -> ObjectCountingPipeline:
+    """`load`, with the garbage collector paused: its passes cost seconds while PyTorch imports."""
+    gc.disable()
+    try:
+        return subitize.load(model, device, exact)
+    finally:
+        gc.enable()

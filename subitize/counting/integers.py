@@ -1,0 +1,121 @@
+"""Runs the image encoders' blocks on 8-bit integers, which an x86 CPU multiplies fastest."""
+
+import copy
+from functools import cache
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.overrides import wrap_torch_function
+
+from .precision import attention_by_products
+
+LEAST_STEP = 1e-12  # for a row of zeros
+
+
+def has_integers(device: torch.device) -> bool:
+    x86 = device.type == "cpu" and bool(torch.cpu.get_capabilities().get("avx2"))
+    return x86 and torch.backends.mkldnn.is_available()
+
+
+def products(rows: Tensor, packed: Tensor, steps: Tensor) -> Tensor:
+    """Multiply uint8 (N, inputs) by packed int8 weights, and each output by its step."""
+    zeros = torch.zeros(1, dtype=torch.long)
+    return torch.ops.onednn.qlinear_pointwise.default(
+        rows, 1.0, 0, packed, steps, zeros, None, 1.0, 0, torch.float32, "none", [], ""
+    )
+
+
+@cache
+def weight_levels() -> int:
+    """Without VNNI, two products are added in 16 bits, which 8-bit weights overflow."""
+    weights = torch.ops.onednn.qlinear_prepack(torch.full((64, 64), 127, dtype=torch.int8), None)
+    sums = products(torch.full((64, 64), 255, dtype=torch.uint8), weights, torch.ones(64))
+    return 127 if (sums == 64 * 127 * 255).all() else 63
+
+
+class IntegerLinear:
+    """A linear layer whose result is multiplied by `gain`, with a step for each output's weights.
+
+    Each token gets a range of its own, from its own values. So nothing is calibrated or clipped,
+    and the few huge tokens of a vision Transformer do not flatten the others.
+    """
+
+    def __init__(self, weight: Tensor, bias: Tensor, gain: Tensor | float = 1.0) -> None:
+        largest = torch.maximum(weight.amax(1), -weight.amin(1))
+        steps = (largest / weight_levels()).clamp_(min=LEAST_STEP)
+        whole = (weight / steps[:, None]).round_()
+        self.packed = torch.ops.onednn.qlinear_prepack(whole.to(torch.int8), None)
+        self.steps, self.bias = steps * gain, bias * gain
+        self.totals = whole.sum(1) * self.steps
+
+    def __call__(self, rows: Tensor) -> Tensor:
+        """Map float32 (N, inputs), which are overwritten, to (N, outputs)."""
+        low, high = rows.amin(1, keepdim=True), rows.amax(1, keepdim=True)
+        steps = high.clamp_(min=0).sub_(low.clamp_(max=0)).div_(254).clamp_(min=LEAST_STEP)
+        middle = low.div_(steps).round_().add_(127)  # a whole number, so that 0 stays exactly 0
+        signed = rows.mul_(steps.reciprocal()).sub_(middle).round_().to(torch.int8)
+        unsigned = signed.view(torch.uint8).add_(128)  # a direct cast is ten times slower
+        sums = products(unsigned, self.packed, self.steps)
+        sums.addcmul_(middle.sub_(128), self.totals)
+        return torch.addcmul(self.bias, sums, steps, out=sums)
+
+
+class IntegerBlock(nn.Module):
+    """Stands in for a block of CLIP's image encoder or of DINOv2. It cannot be trained."""
+
+    def __init__(self, block: Any) -> None:
+        super().__init__()
+        if hasattr(block, "ln_1"):
+            attention, (expand, self.activation, contract) = block.attn, block.mlp
+            self.norms, self.heads = (block.ln_1, block.ln_2), attention.num_heads
+            projection = attention.in_proj_weight, attention.in_proj_bias
+            output, gains = attention.out_proj, (1.0, 1.0)
+        else:
+            attention, expand, contract = block.attention, block.mlp.fc1, block.mlp.fc2
+            self.activation = block.mlp.activation_fn
+            self.norms = block.norm1, block.norm2
+            self.heads = attention.config.num_attention_heads
+            parts = attention.q_proj, attention.k_proj, attention.v_proj
+            projection = torch.cat([p.weight for p in parts]), torch.cat([p.bias for p in parts])
+            output = attention.o_proj
+            gains = block.layer_scale1.lambda1, block.layer_scale2.lambda1
+        self.project = IntegerLinear(*projection)
+        self.output = IntegerLinear(output.weight, output.bias, gains[0])
+        self.expand = IntegerLinear(expand.weight, expand.bias)
+        self.contract = IntegerLinear(contract.weight, contract.bias, gains[1])
+
+    @wrap_torch_function(lambda self, hidden: (hidden,))  # `ProductAttention` sees one call
+    def forward(self, hidden: Tensor) -> Tensor:
+        """Map (B, L, C) to the same shape."""
+        rows = hidden.flatten(0, 1).float()
+        projected = self.project(self.norms[0](rows)).view(*hidden.shape[:2], 3, self.heads, -1)
+        mixed = attention_by_products(*projected.permute(2, 0, 3, 1, 4)).transpose(1, 2)
+        mixed = mixed.to(torch.float32, memory_format=torch.contiguous_format)
+        rows = self.output(mixed.reshape_as(rows)).add_(rows)
+        wide = self.activation(self.expand(self.norms[1](rows)))
+        return self.contract(wide).add_(rows).view_as(hidden)
+
+
+class IntegerTwin:
+    """Makes a copy of a model that shares its tensors, but has integer blocks.
+
+    So the model itself can still be saved, exported and trained. If it changes, so does the copy.
+    """
+
+    def __init__(self) -> None:
+        self.known: tuple[Any, ...] = (None,)  # a state, its copy, and the tensors that it names
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), ()  # packed weights cannot be copied or pickled, so they are made again
+
+    @torch.no_grad()
+    def of(self, model: Any) -> Any:
+        tensors = [*model.parameters(), *model.buffers()]
+        # A tensor that was made in inference mode keeps no version.
+        state = [(id(t), t.is_inference() or t._version) for t in tensors]
+        if self.known[0] != state:
+            shared = {id(each): each for each in (*tensors, model.config)}
+            blocks = {id(block): IntegerBlock(block) for block in model.integer_blocks()}
+            self.known = state, copy.deepcopy(model, shared | blocks).eval(), tensors
+        return self.known[1]

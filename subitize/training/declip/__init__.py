@@ -1,0 +1,1 @@
+"""DE-CLIP's crops and composed crowds."""

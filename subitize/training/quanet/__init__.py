@@ -1,0 +1,1 @@
+"""QUANet's views, composed scenes and batches."""

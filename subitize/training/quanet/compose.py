@@ -1,0 +1,148 @@
+"""Composed scenes: sprites pasted on a background, with exact labels and any density."""
+
+import math
+from collections.abc import Sequence
+
+import cv2
+import numpy as np
+from numpy.random import Generator
+from PIL import Image
+
+from subitize.data.schema import Floats, floats
+from subitize.training.sprites import paste, prepared
+
+from . import layouts
+from .cutouts import Cutouts
+from .scenes import Marks, Scene
+from .shapes import drawn_shape, random_colour
+
+LEAST_VISIBLE = 0.22  # share of an object that must show for it to count
+# Drawn things have no true name, so they teach counting where CLIP has only a vague idea.
+SHAPE_NAMES = ("balls", "beads", "buttons", "caps", "circles", "dots", "objects", "pills", "sweets")
+BAR_NAMES = ("bars", "books", "boxes", "planks")
+
+
+def composed(rng: Generator, backdrop: Image.Image, kinds: Sequence[Cutouts]) -> Scene:
+    """Fill a scene with cut-outs of the first kind, and mix in or strew the others."""
+    size, photo = backdrop.size, np.asarray(backdrop, np.float32) / 255
+    sprites = [[sprite / np.float32(255) for sprite in kind.sprites] for kind in kinds]
+    few = rng.random() < 0.25
+    groups = [arrange(rng, size, aspect_of(sprites[0][0]), few, kinds[0].side)]
+    for kind in kinds[1:]:
+        if rng.random() < 0.5:  # of the same size and in the same places, so hard to tell apart
+            taken = rng.random(len(groups[0])) < rng.uniform(0.2, 0.6)
+            groups = [groups[0][~taken], *groups[1:], groups[0][taken]]
+        else:
+            groups.append(arrange(rng, size, 1, rng.random() < 0.7, kind.side))
+    canvas = photo.copy() if few and rng.random() < 0.7 else background(rng, photo)
+    labels = [kind.label for kind in kinds]
+    return render(rng, canvas, labels, sprites, groups, rng.choice([0.02, 0.08, 0.15]), True)
+
+
+def drawn(rng: Generator, backdrop: Image.Image) -> Scene:
+    """Fill a scene with made-up shapes, textured from the backdrop."""
+    size, photo = backdrop.size, np.asarray(backdrop, np.float32) / 255
+    bars = rng.random() < 0.2
+    seeds = rng.integers(2**32, size=6) if bars or rng.random() < 0.1 else [rng.integers(2**32)] * 2
+    sprites = []
+    for seed in seeds:
+        top, left = rng.integers(0, min(size) // 2, 2)
+        sprites.append(drawn_shape(np.random.default_rng(seed), photo[top:, left:][:64, :64], bars))
+    if bars:
+        width = np.exp(rng.uniform(np.log(5), np.log(26)))
+        extent = floats([width, min(0.8 * size[1], width * rng.uniform(4, 14))])
+        layout = layouts.shelves(rng, size, extent)
+    else:
+        aspect = rng.choice([1, 1, rng.uniform(0.6, 1), rng.uniform(0.2, 0.6)])
+        layout = arrange(rng, size, aspect, False, None)
+    label, tint = (
+        str(rng.choice(BAR_NAMES if bars else SHAPE_NAMES)),
+        rng.choice([0.02, 0.06, 0.45]),
+    )
+    return render(rng, background(rng, photo), [label], [sprites], [layout], tint, False)
+
+
+def render(
+    rng: Generator,
+    canvas: Floats,
+    labels: list[str],
+    sprites: list[list[Floats]],
+    groups: list[Floats],
+    tint: float,
+    keep_shape: bool,
+) -> Scene:
+    """Paste each label's sprites at its group's places, and mark those that still show."""
+    layout = np.concatenate(groups)
+    which = np.repeat(np.arange(len(groups)), [len(group) for group in groups])
+    if len(groups) > 1:  # large things go behind, or they would hide everything
+        depth = np.log(layout[:, 2:4].prod(1)) + rng.normal(0, 1, len(layout))
+        layout, which = layout[np.argsort(-depth)], which[np.argsort(-depth)]
+    choices = [
+        [prepared(sprite, 1.4 * np.median(group[:, 2:4].max(1))) for sprite in kind]
+        if len(group)
+        else []
+        for kind, group in zip(sprites, groups, strict=True)
+    ]
+    owner, areas = np.full(canvas.shape[:2], -1, np.int32), np.ones(len(layout))
+    shadow = rng.uniform(0.15, 0.6) if rng.random() < 0.6 else 0
+    gains = floats(
+        rng.lognormal(0, tint, (len(layout), 3)) * rng.lognormal(0, 0.07, (len(layout), 1))
+    )
+    mirrored = keep_shape and rng.random() < 0.6
+    for index, (kind, (pick, flip)) in enumerate(
+        zip(which, rng.random((len(layout), 2)), strict=True)
+    ):
+        sprite, cover = choices[kind][int(pick * len(choices[kind]))]
+        if keep_shape:
+            side, stretch = math.sqrt(layout[index, 2] * layout[index, 3]), aspect_of(sprite) ** 0.5
+            layout[index, 2:4] = side * stretch, side / stretch
+        sprite = sprite[:, ::-1] if mirrored and flip < 0.5 else sprite
+        paste(canvas, owner, index, sprite, layout[index], gains[index], shadow)
+        areas[index] = cover * layout[index, 2] * layout[index, 3]
+
+    ys, xs = np.nonzero(owner >= 0)
+    shown, sum_x, sum_y = (np.bincount(owner[ys, xs], w, len(layout)) for w in (None, xs, ys))
+    points = floats(np.column_stack([sum_x, sum_y]) / shown.clip(1)[:, None] + 0.5)
+    centred = ((layout[:, :2] >= 0) & (layout[:, :2] < canvas.shape[1::-1])).all(1)
+    marks = {}
+    for number, label in enumerate(labels):
+        counted = (which == number) & centred & (shown > LEAST_VISIBLE * areas)
+        marks[label] = Marks(int(counted.sum()), points[counted], layout[counted, 2:4])
+    if rng.random() < 0.6:
+        canvas = cv2.GaussianBlur(canvas, (0, 0), rng.uniform(0.3, 0.8))
+    return Scene(Image.fromarray(cv2.convertScaleAbs(canvas, alpha=255)), marks)
+
+
+def background(rng: Generator, photo: Floats) -> Floats:
+    """The photo, sharp or blurred, or a plain surface lit unevenly."""
+    choice = rng.random()
+    if choice < 0.35:
+        return photo.copy()
+    if choice < 0.5:
+        return cv2.blur(photo, (15, 15))
+    colour = random_colour(rng) if rng.random() < 0.7 else floats([rng.choice([0.05, 1, 1])] * 3)
+    light = rng.normal(1, rng.choice([0, 0.05, 0.15]), (3, 3)).astype(np.float32)
+    return cv2.resize(light, photo.shape[1::-1], interpolation=cv2.INTER_CUBIC)[..., None] * colour
+
+
+def arrange(
+    rng: Generator, size: tuple[int, int], aspect: float, few: bool, cut_at: float | None
+) -> Floats:
+    """Choose the objects' size and layout. `cut_at` is a cut-out's own side, or None if drawn."""
+    if rng.random() < 0.02:
+        return np.zeros((0, 5), np.float32)
+    drawn, largest = cut_at is None, min(min(size) / 2.4, 2.2 * (cut_at or math.inf))
+    smallest = 4.5 if drawn else 16 if few else 8
+    side = smallest * (largest / smallest) ** rng.beta(1.8, 1.25)
+    extent = floats([side * aspect**0.5, side / aspect**0.5])
+    patterns = (layouts.lattice, layouts.scatter, layouts.pile)[: 3 if side > 9 else 2]
+    pattern = layouts.handful if few else patterns[rng.integers(len(patterns))]
+    layout = pattern(rng, size, extent, upright=not drawn and rng.random() < (0.9 if few else 0.6))
+    if rng.random() < 0.4:
+        layout = layouts.in_perspective(rng, layout, size)
+    reach = layout[:, 2:4].max(1, keepdims=True) / 2
+    return layout[((layout[:, :2] > -reach) & (layout[:, :2] < size + reach)).all(1)]
+
+
+def aspect_of(sprite: Floats) -> float:
+    return sprite.shape[1] / sprite.shape[0]

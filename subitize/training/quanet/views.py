@@ -1,0 +1,238 @@
+"""Draws fresh training views: crops, mosaics and composed scenes, each with prompts to ask."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+
+import numpy as np
+from datasets import Dataset
+from numpy.random import Generator
+
+from subitize.data.schema import labels_by_source, objects_of
+from subitize.training.camera import photographed
+from subitize.training.settings import ViewSettings
+
+from .compose import composed, drawn
+from .cutouts import Cutouts
+from .scenes import Scene, scene_of, side_by_side, stacked
+
+RICH_VOCABULARY = 20  # a source with fewer labels borrows absent prompts from the others
+MOST_SPRITES = 6  # of one kind in a composed scene
+LARGEST_SIDE = 2560  # no view looks closer than this
+SHARP_SPRITE = 56  # pixels
+KEPT_PIXELS = 200_000_000  # of decoded photos, in each process
+Size = tuple[int, int]
+
+
+@dataclass(frozen=True)
+class View:
+    scene: Scene
+    prompts: list[str]  # the first is counted; those not in the scene's marks are absent
+    real: bool  # whether its labels say what its pixels show
+    pasted: bool  # a cut-out, away from its surroundings, may be past recognising
+
+
+class ViewSampler:
+    """`related` maps each label, the photos' and any others that may be asked as absent, to those
+    that may name the same things, itself included. `cutouts` lists each photo's. `first_pass` is
+    the short side, in pixels, at which a counter first sees a photo."""
+
+    def __init__(
+        self,
+        photos: Dataset,
+        cutouts: list[list[Cutouts]],
+        related: dict[str, set[str]],
+        settings: ViewSettings,
+        first_pass: int,
+    ) -> None:
+        self.photos, self.related, self.settings = photos, related, settings
+        self.first_pass = first_pass
+        self.sources = list(photos["source"])
+        self.vocabulary = labels_by_source(photos)
+        self.held: list[set[str]] = []
+        facts = []
+        for row in photos:
+            kinds = objects_of(row)
+            self.held.append({each.label for each in kinds} | set(row["uncounted"]))
+            most = max((each.count for each in kinds), default=0)
+            facts.append((most, all(each.located for each in kinds)))
+        if not any(self.vocabulary.values()):
+            raise ValueError("The training photos have no labels.")
+        counts, located = np.array(facts).T
+        sizes = Counter(self.sources)
+        # Within a source, photos with points and with more objects teach more.
+        worth = np.sqrt(counts.clip(1, 40)) * np.where(located, 1, 0.4)
+        for source, number in sizes.items():
+            rows = np.equal(self.sources, source)
+            worth[rows] *= settings.source_weights.get(source, number**0.5) / worth[rows].sum()
+        self.weights, self.located_weights = worth, worth * located
+        self.cutouts = [kind for kinds_in_photo in cutouts for kind in kinds_in_photo]
+        self.cutouts_of: dict[str, list[Cutouts]] = defaultdict(list)
+        for kind in self.cutouts:
+            self.cutouts_of[kind.label].append(kind)
+        # Things of which a photo has many are mostly whole, and large ones are sharp.
+        self.cutout_weights = np.array(
+            [
+                min(1, kind.side / SHARP_SPRITE)
+                * min(kind.count, 9) ** 0.5
+                / len(self.cutouts_of[kind.label]) ** 0.5
+                for kind in self.cutouts
+            ]
+        )
+        self.decoded: dict[int, Scene] = {}
+        self.room = KEPT_PIXELS
+        self.showing = {
+            label: np.array([not kin.isdisjoint(held) for held in self.held])
+            for label, kin in related.items()
+        }
+
+    def draw(self, rng: Generator, size: Size) -> View:
+        settings, choice, real = self.settings, rng.random(), True
+        plain = not settings.augment or not self.located_weights.any()
+        if pasted := not plain and choice < settings.composed_share:
+            scene, rows, real = self._composed(rng, size)
+        elif not plain and choice < settings.composed_share + settings.mosaic_share:
+            scene, rows = self._mosaic(rng, size)
+        else:
+            rows = [self._pick(rng, self.weights)]
+            scene = self._cropped(rng, self._scene(rows[0]), size)
+        if settings.augment:
+            scene = replace(scene, image=photographed(rng, scene.image))
+        wanted = 1 + settings.probes
+        prompts = self._prompts(rng, scene, rows) if real else list(scene.marks)
+        if not prompts:
+            return self.draw(rng, size)
+        return View(scene, (prompts * wanted)[:wanted], real, pasted)
+
+    @staticmethod
+    def _pick(rng: Generator, weights: np.ndarray) -> int:
+        return int(rng.choice(len(weights), p=weights / weights.sum()))
+
+    def _scene(self, index: int) -> Scene:
+        if index in self.decoded:
+            return self.decoded[index]
+        row = self.photos[index]
+        scene = scene_of(row)
+        scene = replace(
+            scene, marks={k: m for k, m in scene.marks.items() if k not in row["uncounted"]}
+        )
+        if (scale := LARGEST_SIDE / max(scene.image.size)) < 1:
+            width, height = (max(1, round(side * scale)) for side in scene.image.size)
+            scene = scene.crop((0, 0, *scene.image.size), (width, height))
+        if (pixels := scene.image.width * scene.image.height) <= self.room:
+            self.decoded[index], self.room = scene, self.room - pixels
+        return scene
+
+    def _free_of(self, labels: Iterable[str]) -> np.ndarray:
+        """Which photos show nothing that one of these labels might name."""
+        shown = [self.showing[label] for label in labels]
+        return ~np.any([np.zeros(len(self.held), bool), *shown], axis=0)
+
+    def _cropped(self, rng: Generator, scene: Scene, size: Size, shrink: float = 1.0) -> Scene:
+        """A crop at about the scale of the first pass or, for small objects, of a closer one."""
+        whole = (0, 0, *scene.image.size)
+        if not self.settings.augment:
+            return scene.crop(whole, size)
+        turned = rng.random() < 0.08
+        size = (size[1], size[0]) if turned else size
+        if all(marks.located for marks in scene.marks.values()):
+            scene = scene.crop(self._window(rng, scene, size, shrink), size)
+        else:
+            scene = scene.crop(whole, size)  # a bare count holds only for the whole photo
+        if rng.random() < 0.08:
+            scene = scene.transposed().mirrored().transposed()
+        scene = scene.transposed() if turned else scene
+        return scene.mirrored() if rng.random() < 0.5 else scene
+
+    def _window(self, rng: Generator, scene: Scene, size: Size, shrink: float) -> tuple[float, ...]:
+        full = np.array(scene.image.size, float)
+        marks = [m for m in scene.marks.values() if m.count]
+        main = marks[self._pick(rng, np.array([m.count for m in marks], float))] if marks else None
+        typical = float(np.median(main.sizes)) if main else full.min()
+        base = shrink * self.first_pass / full.min()
+        low = max(*(size / full), 0.6 * base)
+        high = max(1.15 * low, base * np.clip(shrink * 34 / (typical * base), 1.25, 5))
+        scale = low * (high / low) ** (rng.random() ** 1.3) * rng.lognormal(0, 0.07, 2)
+        extent = np.minimum(size / scale, full)
+        centre = rng.random(2) * full
+        if main and rng.random() < 0.8:
+            centre = rng.choice(main.points) + rng.uniform(-0.35, 0.35, 2) * extent
+        corner = (centre - extent / 2).clip(0, full - extent)
+        return *corner, *np.minimum(corner + extent, full)
+
+    def _mosaic(self, rng: Generator, size: Size) -> tuple[Scene, list[int]]:
+        """Two photos side by side, or four crops that make small objects and large counts."""
+        left, top = (
+            round(size[0] * rng.uniform(0.15, 0.85)),
+            round(size[1] * rng.uniform(0.35, 0.65)),
+        )
+        first = self._pick(rng, self.located_weights)
+        others = self.located_weights * self._free_of(self.held[first])
+        pair = others.any() and rng.random() < 0.7
+        picked = [first, self._pick(rng, others) if pair else first]
+        whole = pair and rng.random() < 0.75
+        halves = []
+        for index, width in zip(picked, (left, size[0] - left), strict=True):
+            scene = self._scene(index)
+            if whole:
+                halves.append(self._cropped(rng, scene, (width, size[1]), 0.8))
+            else:
+                cells = (self._cropped(rng, scene, (width, h), 0.4) for h in (top, size[1] - top))
+                halves.append(stacked(*cells))
+        return side_by_side(*halves), picked
+
+    def _composed(self, rng: Generator, size: Size) -> tuple[Scene, list[int], bool]:
+        """A scene, the photo behind it, and whether it shows real things."""
+        kinds: list[Cutouts] = []
+        if self.cutouts and rng.random() >= self.settings.drawn_share:
+            for _ in range(rng.choice([1, 2, 3], p=[0.55, 0.3, 0.15])):
+                kind = self._cutouts(rng)
+                if not any(kind.label in self.related[other.label] for other in kinds):
+                    kinds.append(kind)
+        candidates = self._free_of(kind.label for kind in kinds)
+        row = self._pick(rng, candidates.astype(float) if candidates.any() else self.weights)
+        backdrop = self._scene(row).image
+        if not candidates.any():  # every photo shows these things, so keep only its colours
+            backdrop = backdrop.resize((4, 4)).resize(size)
+        full = np.array(backdrop.size, float)
+        extent = np.array(size) * (full / size).min() * rng.uniform(0.25, 0.99)
+        left, top = rng.random(2) * (full - extent)
+        backdrop = backdrop.resize(size, box=(left, top, left + extent[0], top + extent[1]))
+        if kinds:
+            return composed(rng, backdrop, kinds), [row], True
+        if rng.random() < 0.25:
+            return drawn(rng, Scene(backdrop, {}).transposed().image).transposed(), [], False
+        return drawn(rng, backdrop), [], False
+
+    def _cutouts(self, rng: Generator) -> Cutouts:
+        """Objects of one label: alike, from one photo, or varied, from several."""
+        kind = self.cutouts[self._pick(rng, self.cutout_weights)]
+        alike = self.cutouts_of[kind.label]
+        more = rng.permutation(len(alike))[: rng.choice([0, 0, MOST_SPRITES])]
+        sprites = kind.sprites[:2] + [
+            s for i in more if alike[i].side > kind.side / 2 for s in alike[i].sprites[:1]
+        ]
+        return replace(kind, sprites=sprites[:MOST_SPRITES]) if len(more) else kind
+
+    def _prompts(self, rng: Generator, scene: Scene, rows: list[int]) -> list[str]:
+        """A prompt to count, then others that the scene holds, then some that it does not."""
+        held = list(scene.marks)
+        shown = set(held).union(*(self.held[row] for row in rows))
+        if held:
+            worth = np.array([scene.marks[label].count + 0.02 for label in held]) ** 0.7
+            held = [
+                held[i]
+                for i in rng.choice(len(held), len(held), replace=False, p=worth / worth.sum())
+            ]
+        pool = set().union(*(self.vocabulary[self.sources[row]] for row in rows))
+        kin = set().union(*(self.related[label] for label in shown))
+        siblings = []
+        if len(pool) < RICH_VOCABULARY and len(rows) == 1 and shown <= pool:
+            # A few look-alikes, which their own source tells apart.
+            siblings = rng.permutation(sorted(pool - shown)).tolist()[: self.settings.probes // 3]
+        if len(pool) < RICH_VOCABULARY or rng.random() < 0.25:
+            pool = set(self.related)
+        absent = siblings + rng.permutation(sorted(pool - kin)).tolist()
+        if absent and (not held or rng.random() < self.settings.absent_share):
+            held.insert(0, absent.pop(rng.integers(min(len(absent), 4))))
+        return held[: max(1, (1 + self.settings.probes) // 2)] + absent

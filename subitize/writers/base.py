@@ -1,0 +1,62 @@
+"""What all writers share."""
+
+from os import PathLike
+from pathlib import Path
+from typing import TYPE_CHECKING, Self
+
+from subitize.data.folders import PHOTO_SUFFIXES
+from subitize.data.spreadsheets import as_text
+
+if TYPE_CHECKING:
+    from subitize.counting.result import CountResult
+
+NO_POINTS = 'This model does not locate individuals, so it has no points. Use the "quanet" model.'
+
+
+def require_new(path: Path | None, overwrite: bool, options: str = "--overwrite") -> None:
+    if path and path.suffix.lower() in PHOTO_SUFFIXES:
+        raise ValueError(f"{path} is a photo's name. Give the name of a table to write.")
+    if path and path.exists() and not overwrite:
+        raise FileExistsError(f"{path} exists. Choose another name, or pass {options}.")
+
+
+class Writer:
+    """`add(name, result)` for each result, inside a `with` block."""
+
+    def __init__(
+        self, path: str | PathLike[str], overwrite: bool = False, resume: bool = False
+    ) -> None:
+        self.path = Path(path)
+        require_new(self.path, overwrite or resume)
+        self.resumed = resume and self.path.exists() and self.path.stat().st_size > 0
+        self.done: set[tuple[str, str]] = set()
+        self.path.parent.mkdir(parents=True, exist_ok=True)
+        self._open()
+
+    def has(self, name: str, prompt: str) -> bool:
+        return (as_text(name), as_text(prompt)) in self.done
+
+    def add(self, name: str | PathLike[str], result: CountResult) -> None:
+        if not self.has(str(name), result.prompt):
+            self._write(str(name), result)
+
+    def _open(self) -> None:
+        raise NotImplementedError
+
+    def _write(self, name: str, result: CountResult) -> None:
+        raise NotImplementedError
+
+    def close(self) -> None:
+        raise NotImplementedError
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.close()
+
+
+def points_of(result: CountResult) -> list[list[float]]:
+    if result.points is None:
+        raise ValueError(NO_POINTS)
+    return result.points.astype(float).round(1).tolist()
