@@ -1,47 +1,117 @@
 """Opens whatever a user calls a photo as an upright 8-bit RGB image."""
 
+import io
 import os
+import struct
 from collections import deque
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from itertools import islice
 from pathlib import Path
-from typing import IO, Any
+from typing import IO
 
-import cv2
 import numpy as np
-from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
-from pillow_heif import register_heif_opener
+from PIL import Image, ImageOps
+
+from .files import (
+    MAX_PIXELS,
+    RAW,
+    RAW_SUFFIXES,
+    check_size,
+    decoded,
+    image_of,
+    is_tiff,
+    orientation_of,
+    page_count,
+    pillow_image,
+    size_of,
+)
+from .pages import file_and_page, page_name
 
 Photo = str | os.PathLike[str] | IO[bytes] | Image.Image | np.ndarray
+# What the decoders raise for a damaged file.
+DAMAGE = OSError, ValueError, SyntaxError, EOFError, RuntimeError, IndexError, struct.error
 
-MAX_PIXELS = 120_000_000
+
+class PhotoError(OSError, ValueError):
+    """A file that is no usable photo. `strerror` is the cause without the file's name."""
+
+    def __str__(self) -> str:
+        return f"{self.filename}: {self.strerror}" if self.filename else str(self.strerror)
 
 
 def open_photo(photo: Photo) -> Image.Image:
     """Take a path, an open file, a PIL image, or an (H, W) or (H, W, 1 to 4) array."""
     if isinstance(photo, np.ndarray):
-        return as_rgb(from_array(photo))
+        if not photo.size or not (photo.ndim == 2 or (photo.ndim == 3 and photo.shape[2] <= 4)):
+            raise ValueError(f"An array is height x width x 1 to 4 channels, not {photo.shape}.")
+        check_size(photo.shape[1], photo.shape[0])
+        return as_rgb(image_of(np.atleast_3d(photo)))
     if isinstance(photo, Image.Image):
-        return as_rgb(
-            photo, copy=True
-        )  # the result must not change when the caller draws on theirs
+        check_size(*photo.size)
+        return as_rgb(photo, copy=True)  # it must not change when the caller draws on theirs
     if not isinstance(photo, str | os.PathLike) and not hasattr(photo, "read"):
         raise TypeError(f"A photo is a path, a PIL image or an array, not {type(photo).__name__}.")
-    register_heif_opener()
+    with reading(photo) as (file, page):
+        pages = page_count(file)
+        if page is None and pages > 1:
+            raise ValueError(
+                f"The file has {pages} pages. Count each: `counter.pages(path)` lists them, and "
+                "the command line counts them all."
+            )
+        if page and page > pages:
+            raise ValueError(f"The file has only {pages} page{'s' * (pages > 1)}.")
+        return as_rgb(decoded(file, page and page - 1))
+
+
+def pages_in(path: str | os.PathLike[str]) -> list[str]:
+    """The names of a file's pages, or just its own if it has one or cannot be read."""
     try:
-        with Image.open(photo) as image:
-            # Pillow keeps only the high byte of 16-bit colour, which is black for 12-bit data.
-            deep = image.mode == "RGB" and any(";16" in str(tile.args) for tile in image.tile)
-            rgb = as_rgb(image)
-        return deep_colour(photo) if deep else rgb
-    except UnidentifiedImageError as error:
-        raise ValueError("This is not an image file of a known format.") from error
-    except Image.DecompressionBombError as error:
-        raise ValueError(f"The photo is over the limit of {MAX_PIXELS:,} pixels.") from error
+        with reading(path) as (file, page):
+            pages = 1 if page else page_count(file)
+    except OSError:  # opening it will say why
+        pages = 1
+    return [page_name(path, n + 1) for n in range(pages)] if pages > 1 else [os.fspath(path)]
 
 
-def opened_groups(photos: Iterable[Photo], size: int) -> Iterator[list[Any]]:
+def upright_size(path: str | os.PathLike[str]) -> tuple[int, int]:
+    """The width and height that `open_photo` would give, from the file's header."""
+    with reading(path) as (file, page):
+        return size_of(file, (page or 1) - 1)
+
+
+def viewing_turn(path: str | os.PathLike[str]) -> int:
+    """The EXIF orientation that a program ignores if it shows what Pillow decodes."""
+    with reading(path) as (file, _):
+        if is_tiff(file):  # Pillow turns these itself
+            return 1
+        with pillow_image(file) as image:
+            return orientation_of(image)
+
+
+@contextmanager
+def reading(photo: str | os.PathLike[str] | IO[bytes]) -> Iterator[tuple[IO[bytes], int | None]]:
+    """The open file and the page that its name asks for. Any error in it names the file."""
+    file: IO[bytes]
+    if isinstance(photo, str | os.PathLike):
+        name, (path, page) = os.fspath(photo), file_and_page(photo)
+        file = Path(path).open("rb")  # noqa: SIM115
+    else:
+        name, page = str(getattr(photo, "name", "")), None
+        if photo.seekable():
+            photo.seek(0)
+        file = io.BytesIO(photo.read())
+    with file:
+        try:
+            if Path(name).suffix.lower() in RAW_SUFFIXES:
+                raise ValueError(RAW)
+            yield file if file.seekable() else io.BytesIO(file.read()), page
+        except DAMAGE as error:
+            raise PhotoError(None, str(error), name) from error
+
+
+def opened_groups(photos: Iterable[Photo], size: int) -> Iterator[list[Image.Image | Exception]]:
     """Groups of up to `size` open photos, fewer if they are large; a bad one gives its error.
 
     For groups of several, threads decode the next photos while the caller counts.
@@ -50,7 +120,7 @@ def opened_groups(photos: Iterable[Photo], size: int) -> Iterator[list[Any]]:
     def attempt(photo: Photo) -> Image.Image | Exception:
         try:
             return open_photo(photo)
-        except (OSError, ValueError, SyntaxError, EOFError) as error:  # all of Pillow's
+        except (OSError, ValueError) as error:
             return error
 
     if size == 1:
@@ -69,54 +139,12 @@ def opened_groups(photos: Iterable[Photo], size: int) -> Iterator[list[Any]]:
 
 
 def as_rgb(image: Image.Image, copy: bool = False) -> Image.Image:
-    if not 0 < image.width * image.height <= MAX_PIXELS:
-        raise ValueError(
-            f"The photo is {image.width} x {image.height}; it must have 1 to {MAX_PIXELS:,} pixels."
-        )
     image.load()
-    if copy or image.getexif().get(ExifTags.Base.Orientation, 1) != 1:
+    if copy or orientation_of(image) != 1:
         image = ImageOps.exif_transpose(image)
     if image.mode.startswith(("I", "F")):
-        image = Image.fromarray(eight_bit(np.asarray(image)))
+        image = image_of(np.asarray(image)[..., None])
     if image.has_transparency_data:
         white = Image.new("RGBA", image.size, "white")
         image = Image.alpha_composite(white, image.convert("RGBA"))
     return image if image.mode == "RGB" else image.convert("RGB")
-
-
-def deep_colour(file: Any) -> Image.Image:
-    if hasattr(file, "seek"):
-        file.seek(0)
-    data = np.frombuffer(
-        file.read() if hasattr(file, "read") else Path(file).read_bytes(), np.uint8
-    )
-    values = cv2.imdecode(data, cv2.IMREAD_COLOR_RGB | cv2.IMREAD_ANYDEPTH)
-    if values is None:
-        raise ValueError("This 16-bit colour file cannot be decoded.")
-    return from_array(values)
-
-
-def from_array(array: np.ndarray) -> Image.Image:
-    if array.ndim == 3 and array.shape[2] == 1:
-        array = array[..., 0]
-    if not array.size or not (array.ndim == 2 or (array.ndim == 3 and array.shape[2] <= 4)):
-        raise ValueError(f"An array must be height x width x 1 to 4 channels, not {array.shape}.")
-    return Image.fromarray(array if array.dtype == np.uint8 else eight_bit(array))
-
-
-def eight_bit(values: np.ndarray) -> np.ndarray:
-    """Scale by the bits in use, so that 12-bit data in a 16-bit file is not nearly black."""
-    top = float(values.max())
-    if not np.isfinite(top) or values.min() < 0:
-        raise ValueError("Pixel values must be finite and not negative.")
-    full = 1 if top <= 1 else 2 ** max(8, int(top).bit_length()) - 1
-    scaled = np.multiply(values, 255 / full, dtype=np.float32)
-    return scaled.round(out=scaled).astype(np.uint8)
-
-
-def upright_size(path: os.PathLike[str]) -> tuple[int, int]:
-    """The width and height that `open_photo` would give, from the file's header."""
-    register_heif_opener()
-    with Image.open(path) as image:
-        turned = image.format != "TIFF" and image.getexif().get(ExifTags.Base.Orientation, 1) > 4
-        return (image.height, image.width) if turned else image.size

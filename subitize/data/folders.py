@@ -1,22 +1,21 @@
 """Finds the photos that a user means."""
 
-from collections.abc import Sequence
+import os
+import unicodedata
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-PHOTO_SUFFIXES = {
-    ".avif",
-    ".bmp",
-    ".gif",
-    ".heic",
-    ".heif",
-    ".jfif",
-    ".jpeg",
-    ".jpg",
-    ".png",
-    ".tif",
-    ".tiff",
-    ".webp",
+from natsort import natsort_keygen, ns
+
+from subitize.counting.pages import file_and_page
+
+JPEG_SUFFIXES = {".jfif", ".jpe", ".jpeg", ".jpg", ".mpo"}
+PHOTO_SUFFIXES = JPEG_SUFFIXES | {
+    *(".avif", ".bmp", ".gif", ".heic", ".heif", ".hif", ".j2k", ".jp2", ".pbm", ".pgm", ".png"),
+    *(".pnm", ".ppm", ".tga", ".tif", ".tiff", ".webp"),
 }
+OVERLAY_MARK = b"subitize overlay"  # a comment at the start of each picture that --save writes
 
 
 def is_hub_id(name: str) -> bool:
@@ -24,29 +23,84 @@ def is_hub_id(name: str) -> bool:
     return name.count("/") == 1 and not name.startswith((".", "/", "~")) and not Path(name).exists()
 
 
+def identity(name: str | os.PathLike[str]) -> str:
+    """One spelling of a photo's path, however its folder was given."""
+    path = Path(name)
+    whole = Path(os.path.realpath(path.parent), path.name)
+    return unicodedata.normalize("NFC", os.path.normcase(whole))
+
+
+def files_in(folder: Path) -> list[Path]:
+    """The files under a folder, less hidden ones, with img2 before img10.
+
+    Linked folders are followed, but no folder is listed twice.
+    """
+    files: list[Path] = []
+    waiting, seen = [folder], set()
+    while waiting:
+        for parent, folders, names in waiting.pop(0).walk(on_error=fail):
+            if (real := parent.resolve()) in seen:
+                folders.clear()
+                continue
+            seen.add(real)
+            folders[:] = [name for name in folders if not name.startswith(".")]
+            for path in sorted(parent / name for name in names if not name.startswith(".")):
+                (waiting if path.is_dir() else files).append(path)  # `walk` lists links as files
+    return sorted(files, key=natsort_keygen(str, ns.PATH | ns.IGNORECASE))
+
+
+def fail(error: OSError) -> None:
+    if Path(error.filename).name not in ("lost+found", "System Volume Information"):
+        raise error
+
+
+def is_photo(path: Path) -> bool:
+    if path.suffix != ".jpg" or not os.access(path, os.R_OK):
+        return path.suffix.lower() in PHOTO_SUFFIXES
+    with path.open("rb") as file:
+        return OVERLAY_MARK not in file.read(64)
+
+
+def paged(file: str | Path) -> list[str]:
+    from subitize.counting.photo import pages_in  # its decoders would slow `subitize --help`
+
+    return [str(file)] if Path(file).suffix.lower() in JPEG_SUFFIXES else pages_in(file)
+
+
 def photos_in(folder: Path) -> list[Path]:
-    """The photos in a folder and its subfolders, less hidden ones."""
-    return [
-        file
-        for file in sorted(folder.rglob("*"))
-        if file.suffix.lower() in PHOTO_SUFFIXES
-        and not file.is_dir()
-        and not any(part.startswith(".") for part in file.relative_to(folder).parts)
-    ]
+    """The photos under a folder: one for each page, and none for an overlay."""
+    return [Path(page) for file in files_in(folder) if is_photo(file) for page in paged(file)]
 
 
-def find_photos(paths: Sequence[str], skip: Path | None = None) -> list[str]:
-    """Files as given, and the photos under each folder, less those in a subfolder `skip`."""
-    photos = []
-    for path in paths:
-        folder = Path(path)
-        if not folder.is_dir():
-            photos.append(path)
-            continue
-        found = photos_in(folder)
-        if skip and folder.resolve() in skip.resolve().parents:
-            found = [file for file in found if not file.resolve().is_relative_to(skip.resolve())]
-        if not found:
-            raise FileNotFoundError(f"There are no photos in {path}.")
-        photos += map(str, found)
-    return list(dict.fromkeys(photos))
+def find_photos(paths: Sequence[str]) -> tuple[list[str], Counter[str]]:
+    """Files as given and the photos under each folder; and the other files there, by kind."""
+    others: Counter[str] = Counter()
+
+    def files_of(path: str) -> Iterator[str]:
+        if not Path(path).is_dir():
+            yield path
+            return
+        found = {file: is_photo(file) for file in files_in(Path(path))}
+        kinds = Counter(kind_of(file) for file, wanted in found.items() if not wanted)
+        if not any(found.values()):
+            raise FileNotFoundError(f"There are no photos in {path}. {passed_over(kinds)}".strip())
+        others.update(kinds)
+        yield from (str(file) for file, wanted in found.items() if wanted)
+
+    photos: dict[str, str] = {}
+    for page in (page for path in paths for file in files_of(path) for page in paged(file)):
+        photos.setdefault(identity(page), page)
+    return list(photos.values()), others
+
+
+def kind_of(file: Path) -> str:
+    return "saved by subitize" if file.suffix == ".jpg" else file.suffix.lower() or "with no suffix"
+
+
+def passed_over(kinds: Counter[str]) -> str:
+    listed = ", ".join(f"{number} {kind}" for kind, number in kinds.most_common())
+    return listed and f"Passed over {kinds.total()} file{'s' * (kinds.total() > 1)}: {listed}."
+
+
+def exists(photo: str | os.PathLike[str]) -> bool:
+    return Path(file_and_page(photo)[0]).exists()

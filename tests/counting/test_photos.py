@@ -3,10 +3,12 @@
 import cv2
 import numpy as np
 import pytest
+import tifffile
 from PIL import Image
 from pillow_heif import register_heif_opener
 
-from subitize.counting.photo import open_photo, opened_groups
+from subitize.counting.photo import open_photo, opened_groups, pages_in, upright_size
+from subitize.data.folders import find_photos
 
 GREY = np.arange(256, dtype=np.uint8).reshape(8, 32)
 CLEAN = Image.fromarray(GREY).convert("RGB")
@@ -66,6 +68,98 @@ def test_deep_colour_files(tmp_path, bits, suffix):
     deep = (colour / 255 * (2**bits - 1)).round().astype(np.uint16)
     cv2.imwrite(str(tmp_path / f"a.{suffix}"), deep[..., ::-1])
     np.testing.assert_array_equal(open_photo(tmp_path / f"a.{suffix}"), colour)
+
+
+RAMP = np.tile(GREY, (16, 4))
+COLOUR = np.dstack([RAMP, RAMP // 2, RAMP[::-1]])
+
+
+def spoilt(values, value, where=np.s_[5, 5]):
+    values = values.copy()
+    values[where] = value
+    return values
+
+
+@pytest.mark.parametrize(
+    ("values", "options"),
+    [
+        (spoilt(RAMP * np.uint16(4), 65535), {}),
+        (spoilt(RAMP * np.uint16(4), 65535), {"compression": "lzw", "byteorder": ">"}),
+        (RAMP / np.float32(250), {}),
+        (spoilt(RAMP / np.float32(255), np.nan, np.s_[:8]), {}),
+        (spoilt(RAMP / np.float32(255), -9999, np.s_[:8]), {}),
+        (spoilt(RAMP * np.uint16(4), 65535, np.s_[:8]), {"extratags": [(42113, "s", 0, "65535")]}),
+        (RAMP.astype(np.int16) - 100, {}),
+        (RAMP + np.uint16(29_000), {}),
+        (255 - RAMP / np.float32(1), {"photometric": "miniswhite"}),
+        (np.dstack([RAMP, RAMP // 8]), {"photometric": "minisblack", "planarconfig": "contig"}),
+        (spoilt(COLOUR * np.uint16(12), 60_000), {"photometric": "rgb"}),
+        (COLOUR / np.float32(255), {"photometric": "rgb"}),
+        (
+            np.moveaxis(COLOUR * np.uint16(257), 2, 0),
+            {"photometric": "rgb", "planarconfig": "separate"},
+        ),
+    ],
+)
+def test_instruments_files_look_like_their_8_bit_twins(tmp_path, values, options):
+    tifffile.imwrite(tmp_path / "a.tif", values, **options)
+    twin = COLOUR if options.get("photometric") == "rgb" else np.dstack([RAMP] * 3)
+    np.testing.assert_allclose(
+        np.asarray(open_photo(tmp_path / "a.tif"), int)[8:], twin[8:], atol=1
+    )
+
+
+def test_a_deep_tiff_comes_upright(tmp_path):
+    stored = np.asarray(CLEAN.transpose(T.ROTATE_90)) * np.uint16(257)
+    tifffile.imwrite(tmp_path / "a.tif", stored, extratags=[(274, "H", 1, 6)])
+    assert_clean(tmp_path / "a.tif")
+    assert upright_size(tmp_path / "a.tif") == CLEAN.size
+
+
+@pytest.mark.parametrize("suffix", ["tif", "gif"])
+def test_each_page_has_a_name_and_none_stands_for_the_file(tmp_path, suffix):
+    path = tmp_path / f"a.{suffix}"
+    Image.new("L", CLEAN.size).save(path, save_all=True, append_images=[CLEAN.convert("L")])
+    assert pages_in(path) == [f"{path}#page=1", f"{path}#page=2"]
+    assert_clean(pages_in(path)[1])
+    with pytest.raises(ValueError, match=f"a.{suffix}: .*2 pages"):
+        open_photo(path)
+
+
+def test_a_thumbnail_is_no_page_and_a_raw_file_is_refused(tmp_path):
+    with tifffile.TiffWriter(tmp_path / "a.tif") as tiff:
+        tiff.write(GREY[::2, ::2], subfiletype=1)
+        tiff.write(GREY)
+    assert_clean(tmp_path / "a.tif")
+    tifffile.imwrite(tmp_path / "b.tif", GREY, extratags=[(50706, "B", 4, (1, 4, 0, 0))])
+    tifffile.imwrite(tmp_path / "c.CR2", GREY)
+    for name in ("b.tif", "c.CR2"):
+        with pytest.raises(ValueError, match=f"{name}: .*raw file"):
+            open_photo(tmp_path / name)
+
+
+@pytest.mark.parametrize("options", [{}, {"restart_marker_rows": 1}, {"progressive": True}])
+def test_a_jpeg_may_lack_its_end_marker_but_nothing_more(tmp_path, options):
+    noise = np.random.default_rng(0).integers(256, size=(64, 64, 3), dtype=np.uint8)
+    Image.fromarray(noise).save(path := tmp_path / "a.jpg", **options)
+    whole, data = open_photo(path), path.read_bytes()
+    path.write_bytes(data[:-2])
+    assert open_photo(path).tobytes() == whole.tobytes()
+    for end in (len(data) - 40, len(data) // 2, max(data.rfind(b"\xff\xd1"), 900)):
+        path.write_bytes(data[:end])
+        with pytest.raises(OSError, match=r"a\.jpg: .*truncated"):
+            open_photo(path)
+
+
+def test_a_folder_is_listed_in_natural_order_through_its_links(tmp_path):
+    for name in ("in/img10.jp2", "in/img2.PGM", "in/.hidden.png", "in/notes.txt", "far/x.mpo"):
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).touch()
+    (tmp_path / "in" / "linked").symlink_to(tmp_path / "far")
+    (tmp_path / "far" / "back").symlink_to(tmp_path / "in")
+    photos, others = find_photos([str(tmp_path / "in"), str(tmp_path / "far" / "x.mpo")])
+    assert [name.split("/in/")[1] for name in photos] == ["img2.PGM", "img10.jp2", "linked/x.mpo"]
+    assert others == {".txt": 1}
 
 
 def test_groups_keep_their_order_and_give_errors_in_place(tmp_path):
