@@ -7,7 +7,7 @@ from itertools import takewhile
 from operator import eq
 from pathlib import Path
 
-from .folders import photos_in
+from .folders import files_in, is_photo, paged
 
 SPLIT_WORDS = {
     "val": "validation",
@@ -32,9 +32,21 @@ def split_of(path: Path, root: Path) -> str:
     return "train"
 
 
+def text_of(path: Path) -> str:
+    try:
+        return path.read_text("utf-8-sig")
+    except UnicodeDecodeError as error:
+        form = '"CSV UTF-8"' if path.suffix.lower() == ".csv" else "UTF-8"
+        raise ValueError(f"{path} is not UTF-8 text. Save it as {form}.") from error
+
+
 class PhotoIndex:
+    """A folder's photos, and its other files."""
+
     def __init__(self, folder: Path) -> None:
-        self.folder, self.photos = folder, photos_in(folder)
+        files = {file: is_photo(file) for file in files_in(folder)}
+        self.folder, self.others = folder, [file for file, photo in files.items() if not photo]
+        self.photos = [Path(page) for file, photo in files.items() if photo for page in paged(file)]
         self.by_name: dict[str, list[Path]] = defaultdict(list)
         for photo in self.photos:
             self.by_name[parts_of(photo.name)[0]].append(photo)

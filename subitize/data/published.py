@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from scipy.io import loadmat
 
-from .rows import Row
+from .rows import Json
 
 FSC147_ANNOTATIONS = "annotation_FSC147_384.json"
 # ShanghaiTech has no validation split, so these of its training images stand in for one.
@@ -19,7 +19,7 @@ class Entry(NamedTuple):
     photo: Path
     source: str
     label_file: Path
-    objects: Callable[[Path], Row]  # reads this photo's objects from the label file
+    objects: Callable[[Path], Json]  # reads this photo's objects from the label file
 
 
 def entries(folder: Path, split: str) -> Iterator[Entry] | None:
@@ -42,12 +42,12 @@ def entries(folder: Path, split: str) -> Iterator[Entry] | None:
 
 def fsc147(folder: Path, split: str) -> Iterator[Entry]:
     @cache
-    def everything() -> tuple[Row, dict[str, str]]:
+    def everything() -> tuple[Json, dict[str, str]]:
         lines = (folder / "ImageClasses_FSC147.txt").read_text("utf-8-sig").splitlines()
         labels = dict(line.split(maxsplit=1) for line in lines if line.strip())
         return json.loads((folder / FSC147_ANNOTATIONS).read_bytes()), labels
 
-    def objects(name: str, _: Path) -> Row:
+    def objects(name: str, _: Path) -> Json:
         annotations, labels = everything()
         if name not in annotations or name not in labels:
             raise ValueError(f"{name} is in the {split} split but has no points or class")
@@ -62,7 +62,7 @@ def fsc147(folder: Path, split: str) -> Iterator[Entry]:
 
 
 def shanghaitech(part: Path, split: str) -> Iterator[Entry]:
-    def objects(path: Path) -> Row:
+    def objects(path: Path) -> Json:
         return {"label": "people", "points": loadmat(path)["image_info"][0, 0][0, 0][0].tolist()}
 
     letter = "b" if "part_b" in part.name.lower() else "a"
@@ -75,7 +75,7 @@ def shanghaitech(part: Path, split: str) -> Iterator[Entry]:
 
 
 def ucf(folder: Path, source: str) -> Iterator[Entry]:
-    def objects(path: Path) -> Row:
+    def objects(path: Path) -> Json:
         return {"label": "people", "points": loadmat(path)["annPoints"].tolist()}
 
     for photo in sorted(folder.glob("[!.]*.jpg")):
@@ -85,7 +85,7 @@ def ucf(folder: Path, source: str) -> Iterator[Entry]:
 def car_park(root: Path, split: str) -> Iterator[Entry]:
     """CARPK, whose photos are PNG files, or PUCPR+, whose photos are JPEG files."""
 
-    def objects(path: Path) -> Row:
+    def objects(path: Path) -> Json:
         lines = path.read_text("utf-8-sig").splitlines()
         return {"label": "cars", "boxes": [line.split()[:4] for line in lines if line.strip()]}
 

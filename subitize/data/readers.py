@@ -1,6 +1,8 @@
 """Turns a folder or a Hub id into a `datasets.Dataset` in the one schema."""
 
 import json
+import sys
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
@@ -8,28 +10,50 @@ from datasets import Dataset, Image, get_dataset_split_names, load_dataset
 from scipy.io.matlab import MatReadError
 
 from . import published
-from .exports import coco_files, read_coco, read_yolo, yolo_names
 from .folders import is_hub_id, photos_in
-from .names import SPLIT_WORDS
-from .rows import Row, checked, photo_row
-from .schema import FEATURES
-from .tables import read_table
+from .labels import labels_in
+from .names import SPLIT_WORDS, text_of
+from .rows import Labelled, checked, photo_row
+from .schema import FEATURES, Row
 
 SPLITS = ("train", "validation", "test")
+NAMED_FILES = 4
 
 
 class MissingSplitError(ValueError):
     """The data set is there, but has no photos in the split that was asked for."""
 
 
-def read(data: str, split: str) -> Dataset:
-    """Read one split of a folder in a known layout, or of a Hub data set in the schema."""
+def read(data: str, split: str, announce: bool = False) -> Dataset:
+    """Read one split of a folder in a known layout, or of a Hub data set in the schema.
+
+    With `announce`, say on standard error what was read.
+    """
     split = "validation" if split == "val" else split
     if split not in SPLITS:
         raise ValueError(f'The split is train, validation or test, not "{split}".')
     if is_hub_id(data):
-        return read_hub(data, split)
-    return as_dataset(labelled_rows(folder_of(data), split), data, split)
+        dataset, files = read_hub(data, split), []
+    else:
+        labelled = list(labelled_rows(folder := folder_of(data), split))
+        dataset = as_dataset((each.row for each in labelled), data, split)
+        files = [str(each.file.relative_to(folder)) for each in labelled if each.file.exists()]
+    if announce:
+        print(summary(dataset, f"{data}, {split}", list(dict.fromkeys(files))), file=sys.stderr)
+    return dataset
+
+
+def summary(dataset: Dataset, title: str, files: list[str]) -> str:
+    """The files of labels, and the objects and photos of each label."""
+    objects: Counter[str] = Counter()
+    photos: Counter[str] = Counter()
+    for each in (each for kinds in dataset["objects"] for each in kinds):
+        objects[each["label"]] += each["count"]
+        photos[each["label"]] += each["count"] > 0
+    more = f" and {len(files) - NAMED_FILES:,} more files" if len(files) > NAMED_FILES else ""
+    source = f", labelled in {', '.join(files[:NAMED_FILES])}{more}" if files else ""
+    lines = [f"  {k}: {n:,} in {photos[k]:,} photos" for k, n in objects.most_common()]
+    return "\n".join([f"{title}: {len(dataset):,} photos{source}", *lines])
 
 
 def read_unlabelled(data: str) -> Dataset:
@@ -70,28 +94,12 @@ def as_dataset(rows: Iterable[Row], data: str, split: str) -> Dataset:
     return Dataset.from_list(table, features=FEATURES)
 
 
-def labelled_rows(folder: Path, split: str) -> Iterable[Row]:
+def labelled_rows(folder: Path, split: str) -> Iterable[Labelled]:
     if (entries := published.entries(folder, split)) is not None:
-        return map(published_row, entries)
+        return (Labelled(published_row(each), split, each.label_file) for each in entries)
     if any(folder.glob("*/metadata.jsonl")):
         return read_imagefolder(folder, split)
-    tables = [p for p in sorted(folder.glob("[!.~]*")) if p.suffix.lower() in (".csv", ".tsv")]
-    points = [path for path in tables if path.stem.lower() == "points"]
-    if not points and (names := yolo_names(folder)):
-        return read_yolo(folder, names, split)
-    if not points and (documents := coco_files(folder)):
-        return read_coco(folder, documents, split)
-    if len(tables := points or tables) > 1:
-        raise ValueError(
-            f"{folder} holds {' and '.join(path.name for path in tables)}. Keep one of them there, "
-            "or name the one with points points.csv."
-        )
-    if tables:
-        return read_table(tables[0], folder) if split == "train" else []
-    raise ValueError(
-        f"{folder} has no labels in a known layout: a points.csv, a CSV of counts, a COCO JSON "
-        "file, a YOLO data.yaml, SPLIT/metadata.jsonl, or a published benchmark's own."
-    )
+    return labels_in(folder, split)
 
 
 def published_row(entry: published.Entry) -> Row:
@@ -118,10 +126,10 @@ def read_hub(name: str, split: str) -> Dataset:
     )
 
 
-def read_imagefolder(folder: Path, split: str) -> Iterator[Row]:
+def read_imagefolder(folder: Path, split: str) -> Iterator[Labelled]:
     for name in ("validation", "val") if split == "validation" else (split,):
         metadata = folder / name / "metadata.jsonl"
-        lines = metadata.read_text("utf-8-sig").split("\n") if metadata.exists() else []
+        lines = text_of(metadata).split("\n") if metadata.exists() else []
         for number, line in enumerate(lines, start=1):
             if not line.strip():
                 continue
@@ -131,4 +139,4 @@ def read_imagefolder(folder: Path, split: str) -> Iterator[Row]:
                 photo = metadata.parent / entry["file_name"]
             except (ValueError, KeyError, TypeError) as error:
                 raise ValueError(f'{where}: expected a JSON object with a "file_name".') from error
-            yield photo_row(photo, entry, folder.name, where)
+            yield Labelled(photo_row(photo, entry, folder.name, where), split, metadata)

@@ -2,20 +2,33 @@
 
 import math
 import unicodedata
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from .folders import exists
+from .schema import Labels, ObjectsCell, Row
+
 type Json = dict[str, Any]  # as a file gives it, before it is checked
-Row = Json
 
 
-def photo_row(photo: Path, entry: Row, source: str, where: str) -> Row:
-    if not photo.is_file():
+@dataclass(frozen=True)
+class Labelled:
+    """A photo's labels, and the file that gave them."""
+
+    row: Row
+    split: str
+    file: Path
+    yields: bool = False  # to another file that has the same counts, since it only repeats them
+
+
+def photo_row(photo: Path, entry: Json, source: str, where: str) -> Row:
+    if not exists(photo):
         raise FileNotFoundError(f"{where}: the photo {photo} does not exist.")
     return {"image": {"path": str(photo), "bytes": None}, **checked(entry, source, where)}
 
 
-def checked(entry: Row, source: str, where: str) -> Row:
+def checked(entry: Json, source: str, where: str) -> Labels:
     """The schema's label columns, with what can be derived filled in."""
     try:
         objects = [checked_objects(objects) for objects in entry["objects"]]
@@ -33,7 +46,7 @@ def checked(entry: Row, source: str, where: str) -> Row:
     }
 
 
-def checked_objects(objects: Row) -> Row:
+def checked_objects(objects: Json) -> ObjectsCell:
     label, count = checked_label(objects["label"]), objects.get("count")
     if all(objects.get(name) is None for name in ("count", "points", "boxes")):
         raise ValueError(f'"{label}" has no count, points or boxes')

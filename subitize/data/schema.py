@@ -3,16 +3,16 @@
 import io
 from collections import defaultdict
 from dataclasses import dataclass
-from typing import Any
+from typing import TypedDict
 
 import numpy as np
 from datasets import Dataset, Features, Image, List, Value
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 from PIL.Image import Image as PILImage
 
 from subitize.counting.photo import open_photo
 
-Floats = NDArray[Any]
+type Floats = np.ndarray  # of float32 or float64
 
 FEATURES = Features(
     {
@@ -29,6 +29,30 @@ FEATURES = Features(
         "uncounted": List(Value("string")),
     }
 )
+
+
+class ImageCell(TypedDict):
+    path: str | None
+    bytes: bytes | None
+
+
+class ObjectsCell(TypedDict):
+    label: str
+    count: int
+    points: list[list[float]]
+    boxes: list[list[float]]
+
+
+class Labels(TypedDict):
+    source: str
+    objects: list[ObjectsCell]
+    uncounted: list[str]
+
+
+class Row(Labels):
+    """One row of `FEATURES`, as `datasets` gives it."""
+
+    image: ImageCell
 
 
 @dataclass(frozen=True)
@@ -49,7 +73,7 @@ def floats(values: ArrayLike) -> Floats:
     return np.asarray(values, np.float32)
 
 
-def objects_of(row: dict[str, Any]) -> list[Objects]:
+def objects_of(row: Row) -> list[Objects]:
     return [
         Objects(
             entry["label"],
@@ -61,10 +85,14 @@ def objects_of(row: dict[str, Any]) -> list[Objects]:
     ]
 
 
-def photo_of(row: dict[str, Any]) -> PILImage:
+def photo_of(row: Row) -> PILImage:
     """The row's photo, opened as a user's would be."""
     image = row["image"]
-    return open_photo(io.BytesIO(image["bytes"]) if image["bytes"] else image["path"])
+    if not image["bytes"]:
+        return open_photo(str(image["path"]))
+    file = io.BytesIO(image["bytes"])
+    file.name = image["path"] or f"A photo of {row['source']}"
+    return open_photo(file)
 
 
 def labels_by_source(dataset: Dataset) -> dict[str, set[str]]:

@@ -3,9 +3,14 @@
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
+def as_utf8(text: str) -> str:
+    """Text that UTF-8 can hold, which a file's name need not be."""
+    return text.encode(errors="backslashreplace").decode()
+
+
 def as_text(cell: str) -> str:
-    """Text that a spreadsheet will not evaluate, and that UTF-8 can hold."""
-    cell = cell.encode(errors="backslashreplace").decode()
+    """Text that a spreadsheet will not evaluate."""
+    cell = as_utf8(cell)
     return f"'{cell}" if cell.lstrip(" ").startswith(FORMULA_STARTS) else cell
 
 

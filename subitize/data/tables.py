@@ -3,17 +3,18 @@
 import csv
 import io
 import re
-import sys
 from collections import defaultdict
 from collections.abc import Iterator
+from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
 from modeling_quanet.prompts_quanet import category_of
-from subitize.counting.photo import upright_size
+from subitize.counting.photo import upright_size, viewing_turn
 
-from .names import PhotoIndex
-from .rows import Row, checked_label, photo_row
+from .dotdotgoose import upright_point
+from .names import PhotoIndex, text_of
+from .rows import Json, Labelled, checked_label, photo_row
 from .spreadsheets import unquoted
 
 COLUMNS = {
@@ -29,11 +30,22 @@ GROUPED = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")
 SLACK = 0.15  # of a side: how far outside the photo a dot on a cut object may lie
 
 
-def read_table(path: Path, folder: Path) -> Iterator[Row]:
-    index, size_of = PhotoIndex(folder), cache(upright_size)
-    found: dict[Path, dict[str, Row]] = defaultdict(dict)
+type Record = tuple[int, dict[str, str]]  # a row's line, and its cells by column
+
+
+@dataclass(frozen=True)
+class Table:
+    path: Path
+    records: list[Record]
+    commas: bool  # whether they separate the cells
+    surveyed: bool  # DotDotGoose wrote it
+
+
+def read_table(table: Table, index: PhotoIndex) -> Iterator[Labelled]:
+    path, size_of, turn_of = table.path, cache(upright_size), cache(viewing_turn)
+    found: dict[Path, dict[str, Json]] = defaultdict(dict)
     spellings: dict[str, str] = {}  # the first label for each prompt
-    for line, cells, commas in records(path):
+    for line, cells in table.records:
         try:
             photo = index.find(unquoted(cells["image"]), path)
             label, kinds = unquoted(cells.get("label", UNNAMED)), found[photo]
@@ -43,36 +55,31 @@ def read_table(path: Path, folder: Path) -> Iterator[Row]:
             if "x" in cells:
                 objects = kinds.setdefault(label, {"label": label, "points": []})
                 if cells["x"] or cells["y"]:
-                    objects["points"].append(point_of(cells, size_of(photo)))
+                    turn = turn_of(photo) if table.surveyed else 1
+                    objects["points"].append(point_of(cells, size_of(photo), turn))
             elif label in kinds:
                 raise ValueError(f'{photo.name} already has a count of "{label}"')
             else:
-                kinds[label] = {"label": label, "count": count_of(cells["count"], commas)}
+                kinds[label] = {"label": label, "count": count_of(cells["count"], table.commas)}
         except (OSError, ValueError) as error:
             raise ValueError(f"{path}, line {line}: {error}.") from error
-    if unlisted := [photo for photo in index.photos if photo not in found]:
-        print(
-            f"Leaving out {len(unlisted)} photos that {path.name} does not list, such as "
-            f"{unlisted[0].name}. For a photo with no objects, add a row with only its name.",
-            file=sys.stderr,
+    for photo in filter(found.__contains__, index.photos):
+        row = photo_row(
+            photo, {"objects": list(found[photo].values())}, index.folder.name, str(path)
         )
-    for photo, kinds in sorted(found.items()):
-        yield photo_row(photo, {"objects": list(kinds.values())}, folder.name, str(path))
+        yield Labelled(row, "train", path, yields="x" not in table.records[0][1])
 
 
-def records(path: Path) -> Iterator[tuple[int, dict[str, str], bool]]:
-    """Each filled row under the header: its line, its cells, and whether commas separate them."""
-    try:
-        text = path.read_text("utf-8-sig")
-    except UnicodeDecodeError as error:
-        raise ValueError(f'{path} is not UTF-8 text. Save it as "CSV UTF-8".') from error
+def table_in(path: Path) -> Table | None:
+    """The filled rows under the header, or None if no row is a header that we know."""
+    text = text_of(path)
     for delimiter in ",;\t":
         reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
         try:
-            header = next((row for row in reader if columns_in(row)), None)
-            if header is None:
+            if (header := next((row for row in reader if columns_in(row)), None)) is None:
                 continue
-            columns = columns_in(header)
+            columns, records = columns_in(header), []
+            surveyed = plain(header[0]) == "surveyid"
             for row in filter(lambda row: any(map(str.strip, row)) and row != header, reader):
                 if any(map(str.strip, row[len(header) :])):
                     raise ValueError(
@@ -80,16 +87,26 @@ def records(path: Path) -> Iterator[tuple[int, dict[str, str], bool]]:
                         "A comma within a number or a name needs quotes."
                     )
                 cells = {k: row[i].strip() if i < len(row) else "" for k, i in columns.items()}
-                yield reader.line_num, cells, delimiter == ","
+                if surveyed and "label" not in columns and "x" in columns:
+                    # Its counts: a column for each class, then the photo's place on the map.
+                    classes = zip(header[2 : columns["x"]], row[2:], strict=False)
+                    counts = [{"label": label, "count": count} for label, count in classes]
+                    records += [(reader.line_num, {"image": cells["image"]} | c) for c in counts]
+                else:
+                    records.append((reader.line_num, cells))
         except csv.Error as error:
             raise ValueError(f"{path}, line {reader.line_num}: {error}.") from error
-        return
-    raise ValueError(f"{path} has no header with image, label, x, y or with image, label, count.")
+        return Table(path, records, delimiter == ",", surveyed)
+    return None
+
+
+def plain(name: str) -> str:
+    return re.sub(r"[\W_]", "", name.lower())
 
 
 def columns_in(row: list[str]) -> dict[str, int]:
     """Where the needed columns are, if this row is a header."""
-    names = [re.sub(r"[\W_]", "", cell.lower()) for cell in row]
+    names = list(map(plain, row))
     columns = {
         column: names.index(name)
         for column, spellings in COLUMNS.items()
@@ -114,8 +131,8 @@ def count_of(cell: str, commas: bool) -> int:
     return round(count)
 
 
-def point_of(cells: dict[str, str], size: tuple[int, int]) -> list[float]:
-    point = [number_of(cells[axis], axis) for axis in "xy"]
+def point_of(cells: dict[str, str], size: tuple[int, int], turn: int) -> list[float]:
+    point = upright_point(number_of(cells["x"], "x"), number_of(cells["y"], "y"), size, turn)
     if any(not -SLACK <= at / side <= 1 + SLACK for at, side in zip(point, size, strict=True)):
         raise ValueError(
             f"the point {point[0]:g}, {point[1]:g} is outside the photo, which is "
