@@ -4,8 +4,8 @@ from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
-from subitize.data.folders import PHOTO_SUFFIXES
-from subitize.data.spreadsheets import as_text
+from subitize.data.folders import PHOTO_SUFFIXES, exists, identity
+from subitize.data.spreadsheets import as_utf8
 
 if TYPE_CHECKING:
     from subitize.counting.result import CountResult
@@ -21,7 +21,10 @@ def require_new(path: Path | None, overwrite: bool, options: str = "--overwrite"
 
 
 class Writer:
-    """`add(name, result)` for each result, inside a `with` block."""
+    """`add(name, result)` for each result, inside a `with` block.
+
+    A file that exists is changed only once there is a result to put in it.
+    """
 
     def __init__(
         self, path: str | PathLike[str], overwrite: bool = False, resume: bool = False
@@ -34,11 +37,20 @@ class Writer:
         self._open()
 
     def has(self, name: str, prompt: str) -> bool:
-        return (as_text(name), as_text(prompt)) in self.done
+        """Whether the file held this result when it was opened."""
+        return bool(self.done) and (identity(as_utf8(name)), folded(prompt)) in self.done
 
     def add(self, name: str | PathLike[str], result: CountResult) -> None:
         if not self.has(str(name), result.prompt):
             self._write(str(name), result)
+
+    def _note(self, name: str, prompt: str) -> None:
+        self.done.add((identity(as_utf8(self._located(name))), folded(prompt)))
+
+    def _located(self, name: str) -> str:
+        """An earlier run may have started in the file's own folder."""
+        beside = self.path.parent / name
+        return str(beside) if not exists(name) and exists(beside) else name
 
     def _open(self) -> None:
         raise NotImplementedError
@@ -54,6 +66,10 @@ class Writer:
 
     def __exit__(self, *error: object) -> None:
         self.close()
+
+
+def folded(prompt: str) -> str:
+    return " ".join(as_utf8(prompt).casefold().split())
 
 
 def points_of(result: CountResult) -> list[list[float]]:

@@ -4,8 +4,8 @@ import json
 import tempfile
 from typing import TYPE_CHECKING
 
+from subitize.data.folders import identity
 from subitize.data.rows import Json
-from subitize.data.spreadsheets import as_text
 
 from .base import Writer, points_of
 
@@ -23,35 +23,45 @@ class CocoWriter(Writer):
         self.written = 0
         try:
             earlier = json.loads(self.path.read_bytes()) if self.resumed else {}
-            self.images = {image["file_name"]: image for image in earlier.get("images", [])}
-            self.categories = {each["name"]: each["id"] for each in earlier.get("categories", [])}
-            self.done = {
-                (as_text(k), as_text(p)) for k, i in self.images.items() for p in i["counts"]
+            self.images = {
+                identity(self._located(image["file_name"])): image
+                for image in earlier.get("images", [])
             }
+            self.categories = {each["name"]: each["id"] for each in earlier.get("categories", [])}
+            for image in self.images.values():
+                for prompt in image["counts"]:
+                    self._note(image["file_name"], prompt)
         except (ValueError, KeyError, AttributeError) as error:
             raise ValueError(
                 f"{self.path} cannot be continued: subitize did not write it."
             ) from error
-        for annotation in earlier.get("annotations", []):
-            self._annotate(annotation)
+        self._annotate(earlier.get("annotations", []))
+        self.changed = not self.path.exists()
 
-    def _annotate(self, annotation: Json) -> None:
-        self.written += 1
-        self.spool.write("," * (self.written > 1) + json.dumps(annotation | {"id": self.written}))
+    def _annotate(self, annotations: list[Json]) -> None:
+        """In one write, so that an interruption leaves all of a result or none."""
+        numbered = enumerate(annotations, self.written + 1)
+        text = "".join("," * (n > 1) + json.dumps(each | {"id": n}) for n, each in numbered)
+        self.written += len(annotations)
+        self.spool.write(text)
 
     def _write(self, name: str, result: CountResult) -> None:
         points, (width, height) = points_of(result), result.image.size
         new = {"id": len(self.images) + 1, "file_name": name, "width": width, "height": height}
-        image = self.images.setdefault(name, new | {"counts": {}})
+        image = self.images.setdefault(identity(name), new | {"counts": {}})
         category = self.categories.setdefault(result.prompt, len(self.categories) + 1)
         shared = {"image_id": image["id"], "category_id": category, "area": 0, "iscrowd": 0}
-        for x, y in points:
-            self._annotate(
-                shared | {"bbox": [x, y, 0, 0], "keypoints": [x, y, 2], "num_keypoints": 1}
-            )
+        dots = [
+            {"bbox": [x, y, 0, 0], "keypoints": [x, y, 2], "num_keypoints": 1} for x, y in points
+        ]
+        self._annotate([shared | dot for dot in dots])
         image["counts"][result.prompt] = round(result.count, 3)
+        self.changed = True
 
     def close(self) -> None:
+        if not self.changed:
+            self.spool.close()
+            return
         categories = [
             {"id": i, "name": k, "keypoints": ["centre"], "skeleton": []}
             for k, i in self.categories.items()

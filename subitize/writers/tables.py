@@ -1,28 +1,14 @@
 """Counts and points as CSV."""
 
-import csv
-import io
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
-from subitize.data.spreadsheets import as_text
-
 from .base import Writer, points_of
+from .earlier import Earlier, Key, earlier_table
+from .forms import Form, csv_bytes
 
 if TYPE_CHECKING:
     from subitize.counting.result import CountResult
-
-
-def csv_bytes(rows: Iterable[Iterable[object]]) -> bytes:
-    """Text is quoted where any spreadsheet might split it, as one set to semicolons would."""
-    text = io.StringIO()
-    for row in rows:
-        cells = [as_text(cell) if isinstance(cell, str) else cell for cell in row]
-        risky = any(";" in cell or "\t" in cell for cell in cells if isinstance(cell, str))
-        csv.writer(text, quoting=csv.QUOTE_NONNUMERIC if risky else csv.QUOTE_MINIMAL).writerow(
-            cells
-        )
-    return text.getvalue().encode()
 
 
 class CsvWriter(Writer):
@@ -31,38 +17,52 @@ class CsvWriter(Writer):
     columns: Sequence[str]
 
     def _open(self) -> None:
-        kept = self._whole_rows() if self.resumed else 0
-        self.file = self.path.open("ab")
+        header, new = csv_bytes([self.columns]), not self.path.exists()
+        self.earlier, self.lead = Earlier(Form(), b"", []), header
+        if self.resumed and not header.startswith(self.path.read_bytes()):
+            self.earlier, self.lead = earlier_table(self.path, self.columns), b""
+        for name, prompt in self.earlier.results:
+            self._note(name, prompt)
+        self.file = self.path.open("ab", buffering=0)
+        self.length: int | None = None  # of the file, once it has been added to
+        if new:
+            self.write_rows([])
+
+    def write_rows(self, rows: Iterable[Iterable[object]], key: Key | None = None) -> None:
+        """Add all of these rows, or none if the disk is full."""
+        data = csv_bytes(rows, self.earlier.form)
+        if self.length is None:
+            data = self._begin(data, key)
+        try:
+            while data:
+                data = data[self.file.write(data) :]
+        except OSError:
+            self._cut_back()
+            raise
+        self.length = self.path.stat().st_size
+
+    def _begin(self, data: bytes, key: Key | None) -> bytes:
+        """Cut the file back to what stays of it, and return what must follow that."""
+        whole, doubtful = self.earlier.whole, self.earlier.doubtful
+        if self.earlier.doubted and not (data.startswith(doubtful) or doubtful.startswith(data)):
+            whole += doubtful  # it is the user's own
+            self._note(*self.earlier.doubted)
+            data = b"" if key and self.has(*key) else data
+        self.length = len(whole)
+        self._cut_back()
+        open_ended = whole[-1:] not in (b"", b"\n", b"\r")
+        return self.lead + self.earlier.form.newline.encode() * open_ended + data
+
+    def _cut_back(self) -> None:
         if self.path.is_file():  # and not a pipe
-            self.file.truncate(kept)
-        if not kept:
-            self.write_rows([self.columns])
+            self.file.truncate(self.length)
 
-    def _whole_rows(self) -> int:
-        """Note what the file holds, and return its length less a result that was cut short."""
-        with self.path.open("rb") as file:
-            reader = csv.reader(
-                line.decode("utf-8-sig", "replace") for line in iter(file.readline, b"")
-            )
-            if next(reader) != list(self.columns):
-                raise ValueError(
-                    f"{self.path} cannot be continued: its header is not {','.join(self.columns)}."
-                )
-            last, start, end = ("", ""), file.tell(), file.tell()
-            for row in reader:
-                if len(row) > 2 and (row[0], row[1]) != last:
-                    last, start = (row[0], row[1]), end
-                    self.done.add(last)
-                end = file.tell()
-            file.seek(-1, io.SEEK_END)
-            if file.read() == b"\n":
-                return end
-        self.done.discard(last)
-        return start if self.done else 0
+    def _write(self, name: str, result: CountResult) -> None:
+        self.write_rows(self.rows_of(name, result), (name, result.prompt))
 
-    def write_rows(self, rows: Iterable[Iterable[object]]) -> None:
-        self.file.write(csv_bytes(rows))
-        self.file.flush()
+    @staticmethod
+    def rows_of(name: str, result: CountResult) -> list[list[object]]:
+        raise NotImplementedError
 
     def close(self) -> None:
         self.file.close()
@@ -71,8 +71,9 @@ class CsvWriter(Writer):
 class CountsWriter(CsvWriter):
     columns = ("image", "prompt", "count")
 
-    def _write(self, name: str, result: CountResult) -> None:
-        self.write_rows(count_rows(name, result))
+    @staticmethod
+    def rows_of(name: str, result: CountResult) -> list[list[object]]:
+        return [[name, result.prompt, round(result.count, 3)]]
 
 
 class PointsWriter(CsvWriter):
@@ -80,14 +81,7 @@ class PointsWriter(CsvWriter):
 
     columns = ("image", "label", "x", "y")
 
-    def _write(self, name: str, result: CountResult) -> None:
-        self.write_rows(point_rows(name, result))
-
-
-def count_rows(name: str, result: CountResult) -> list[list[object]]:
-    return [[name, result.prompt, round(result.count, 3)]]
-
-
-def point_rows(name: str, result: CountResult) -> list[list[object]]:
-    places: Sequence[Sequence[float | None]] = points_of(result) or [[None, None]]
-    return [[name, result.prompt, *xy] for xy in places]
+    @staticmethod
+    def rows_of(name: str, result: CountResult) -> list[list[object]]:
+        places: Sequence[Sequence[float | None]] = points_of(result) or [[None, None]]
+        return [[name, result.prompt, *xy] for xy in places]
