@@ -1,6 +1,4 @@
-"""Settings of DE-CLIP. The defaults are the paper's."""
-
-from typing import Any
+"""Settings of DE-CLIP. The defaults are the paper's, but for `residual`."""
 
 from transformers import PreTrainedConfig
 
@@ -17,12 +15,13 @@ class DECLIPConfig(PreTrainedConfig):
 
     model_type = "declip"
     has_no_defaults_at_init = True
+    has_installed_pipeline = False  # if so, it replaces a package's own, which may be older
 
     format_version: int = FORMAT_VERSION
     clip_backbone: str = (
         "timm/vit_base_patch16_clip_224.openai@977e3dd0ec55ab8da155f2fbeb6b5f54948b6e3d"
     )
-    clip_config: dict[str, Any] | None = None
+    clip_config: dict | None = None
 
     # Equations 1 and 2: crop i is matched to the number `first_number + i * number_step`.
     crops: int = 6
@@ -36,6 +35,9 @@ class DECLIPConfig(PreTrainedConfig):
     prompt_length: int = 4
     fusion_size: int = 160
     fusion_heads: int = 4
+    # What is added to a fused prompt: its "own" side's raw one, T' + T, or the "other" side's,
+    # T' + V, as sections 3.3 and 3.4 have it.
+    residual: str = "own"
 
     # "best": a tile that passes plain CLIP's filters takes the number of its best prompt.
     # "expected": each patch takes its share of the expected number.
@@ -47,7 +49,9 @@ class DECLIPConfig(PreTrainedConfig):
     scale_weight: float = 0.0
     nesting_weight: float = 0.0
 
-    def __post_init__(self, **kwargs: Any) -> None:
+    def __post_init__(self, **kwargs: object) -> None:
+        if self.has_installed_pipeline:
+            kwargs.pop("custom_pipelines", None)
         if self.format_version > FORMAT_VERSION:
             raise ValueError(
                 f"This model has format version {self.format_version}, and this release reads "
@@ -55,6 +59,8 @@ class DECLIPConfig(PreTrainedConfig):
             )
         if self.prompts not in PROMPT_KINDS:
             raise ValueError(f'prompts is one of {", ".join(PROMPT_KINDS)}, not "{self.prompts}".')
+        if self.residual not in ("own", "other"):
+            raise ValueError(f'residual is "own" or "other", not "{self.residual}".')
         if self.readout not in ("best", "expected"):
             raise ValueError(f'readout is "best" or "expected", not "{self.readout}".')
         if self.readout == "best" and (self.scale_weight or self.nesting_weight):

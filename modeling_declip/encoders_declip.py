@@ -1,14 +1,17 @@
 """open_clip's two encoders, run with deep prompts (equations 4 and 5)."""
 
 import math
-from typing import Any
+from collections.abc import Iterable
 
 import torch
 import torch.nn.functional as F
-from torch import Tensor
+from open_clip import CLIP
+from torch import Tensor, nn
 
 
-def run_prompted(blocks: Any, hidden: Tensor, prompts: Tensor | None, causal: bool) -> Tensor:
+def run_prompted(
+    blocks: Iterable[nn.Module], hidden: Tensor, prompts: Tensor | None, causal: bool
+) -> Tensor:
     """Run (B, L, C) through the blocks, with prompts (depth, length, C) after the first token.
 
     Up to `depth`, each layer's outputs at the prompts' places are discarded for fresh prompts.
@@ -24,7 +27,7 @@ def run_prompted(blocks: Any, hidden: Tensor, prompts: Tensor | None, causal: bo
     return torch.cat([hidden[:, :1], hidden[:, 1 + length :]], dim=1)
 
 
-def embed_text(clip: Any, input_ids: Tensor, prompts: Tensor | None = None) -> Tensor:
+def embed_text(clip: CLIP, input_ids: Tensor, prompts: Tensor | None = None) -> Tensor:
     """Equation 4: unit-length embeddings (B, D) of zero-padded token ids (B, L)."""
     hidden = clip.token_embedding(input_ids) + clip.positional_embedding[: input_ids.shape[1]]
     hidden = run_prompted(clip.transformer.resblocks, hidden, prompts, causal=True)
@@ -32,7 +35,7 @@ def embed_text(clip: Any, input_ids: Tensor, prompts: Tensor | None = None) -> T
     return F.normalize((clip.ln_final(last) @ clip.text_projection).float(), dim=-1)
 
 
-def embed_tiles(clip: Any, tiles: Tensor, prompts: Tensor | None = None) -> Tensor:
+def embed_tiles(clip: CLIP, tiles: Tensor, prompts: Tensor | None = None) -> Tensor:
     """Equation 5: unit-length embeddings (B, 1 + patches, D), the whole tile's first."""
     visual = clip.visual
     patches = visual.conv1(tiles).flatten(2).mT

@@ -12,6 +12,7 @@ class CollaborativeFusion(nn.Module):
     def __init__(self, config: DECLIPConfig, widths: tuple[int, int]) -> None:
         super().__init__()
         size, heads = config.fusion_size, config.fusion_heads
+        self.crosses = config.residual == "other"
         self.narrow = nn.ModuleList(
             nn.Sequential(nn.LayerNorm(width), nn.Linear(width, size)) for width in widths
         )
@@ -24,15 +25,20 @@ class CollaborativeFusion(nn.Module):
         self.linear = nn.ModuleList(nn.Linear(size, width) for width in widths)
 
     def forward(self, text: Tensor, image: Tensor) -> tuple[Tensor, Tensor]:
-        """Map prompts T and V, each (layers, length, its width), to T' and V'."""
+        """Map prompts T and V, each (layers, length, its width), to the prompts for those layers.
+
+        T and V differ in width, so one is added to the other only while both are narrow.
+        """
         own = torch.cat([self.narrow[0](text), self.narrow[1](image)])
         other = own.roll(len(text), 0)
         attended = (
             self.self_attention(own, own, own)[0] + self.cross_attention(own, other, other)[0]
         )
         fused = self.norm(own + attended)
-        fused_text, fused_image = (fused + self.feed_forward(fused)).chunk(2)
-        return self.linear[0](fused_text), self.linear[1](fused_image)
+        fused = fused + self.feed_forward(fused)
+        fused_text, fused_image = (fused + other if self.crosses else fused).chunk(2)
+        wide = self.linear[0](fused_text), self.linear[1](fused_image)
+        return wide if self.crosses else (text + wide[0], image + wide[1])
 
 
 class DeepPrompts(nn.Module):
@@ -54,7 +60,7 @@ class DeepPrompts(nn.Module):
         if self.fusion is None or self.text is None or self.image is None:
             return self.text, self.image
         text, image = (
-            torch.cat([raw[:1], raw[1:] + fused])
+            torch.cat([raw[:1], fused])
             for raw, fused in zip(
                 (self.text, self.image), self.fusion(self.text[1:], self.image[1:]), strict=True
             )

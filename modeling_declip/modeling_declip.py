@@ -15,6 +15,8 @@ from .encoders_declip import embed_text, embed_tiles
 from .fusion_declip import DeepPrompts
 from .hub_declip import KeepsPipeline
 from .losses_declip import alignment_ranking_loss, nesting_loss, scale_loss
+from .predictor_declip import DECLIPPredictor
+from .processing_declip import DECLIPProcessor
 
 NUMBER_PROMPT = "There are {} persons in the crowd"
 # A tile passes a filter when plain CLIP finds its first sentence the best.
@@ -63,8 +65,7 @@ class DECLIPModel(KeepsPipeline, PreTrainedModel):
 
     def __init__(self, config: DECLIPConfig) -> None:
         super().__init__(config)
-        settings: Any = config.clip_config
-        self.clip = open_clip.CLIP(**settings)
+        self.clip = open_clip.CLIP(**config.clip_config or {})
         del self.clip.attn_mask  # a buffer that loading would leave uninitialised
         towers = self.clip.transformer, self.clip.visual.transformer
         if config.prompt_depth > (layers := min(tower.layers for tower in towers)):
@@ -72,7 +73,7 @@ class DECLIPModel(KeepsPipeline, PreTrainedModel):
                 f"prompt_depth is {config.prompt_depth}, but CLIP has {layers} layers."
             )
         self.prompts = DeepPrompts(config, (towers[0].width, towers[1].width))
-        self.remembered: dict[Any, Any] = {}
+        self.remembered: dict[object, Any] = {}
         self.post_init()
 
     def _init_weights(self, module: nn.Module) -> None:
@@ -90,12 +91,16 @@ class DECLIPModel(KeepsPipeline, PreTrainedModel):
         """Leave gradients on only for the prompts and the fusion module."""
         self.clip.requires_grad_(False)
 
+    def predictor(self, processor: DECLIPProcessor) -> DECLIPPredictor:
+        """What counts whole photos of any size with this model."""
+        return DECLIPPredictor(self, processor)
+
     def train(self, mode: bool = True) -> Self:
         self.remembered.pop("constants", None)
         return super().train(mode)
 
     @property
-    def arithmetic(self) -> tuple[Any, ...]:
+    def arithmetic(self) -> tuple[object, ...]:
         """What a remembered embedding depends on, apart from the weights."""
         return self.device, self.dtype, torch.is_autocast_enabled(self.device.type)
 
@@ -128,7 +133,7 @@ class DECLIPModel(KeepsPipeline, PreTrainedModel):
         return 100 * (images[:, None] * self.remembered[key]).sum(2)
 
     def forward(
-        self, pixel_values: Tensor, labels: dict[str, Tensor] | None = None, **kwargs: Any
+        self, pixel_values: Tensor, labels: dict[str, Tensor] | None = None, **kwargs: object
     ) -> DECLIPOutput:
         """Count each tile. With `labels`, a photo is a row of its nested crops, smallest first.
 

@@ -2,17 +2,21 @@
 
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from functools import cached_property
-from typing import Any
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from PIL import Image
 from torch import Tensor
 
-from .modeling_declip import DECLIPModel
+from .processing_declip import Box, DECLIPProcessor
 
-Box = tuple[float, float, float, float]
-Tile = tuple[Image.Image, Box]
+if TYPE_CHECKING:
+    from .modeling_declip import DECLIPModel
+
+type Tile = tuple[Image.Image, Box]
 
 MAX_ENLARGEMENT = 3.0  # a closer look at fewer real pixels shows nothing new
 MOST_ZOOMS = 3
@@ -36,23 +40,46 @@ def joined(maps: Tensor, rows: int) -> Tensor:
     return maps.unflatten(0, (rows, -1)).transpose(1, 2).flatten(2).flatten(0, 1)
 
 
-class DECLIPPredictor:
-    """Holds some photos, and counts them once however often it is asked."""
+@dataclass(eq=False)
+class CountedPhoto:
+    """A photo, which is counted once however often it is asked about."""
 
-    def __init__(self, model: DECLIPModel, processor: Any, photos: Sequence[Image.Image]) -> None:
-        self.model, self.processor, self.photos = model, processor, photos
+    photo: Image.Image
+    density: NDArray[np.float32] | None = None
+
+
+class DECLIPPredictor:
+    default_prompt = "people"
+    locates = False
+
+    def __init__(self, model: DECLIPModel, processor: DECLIPProcessor) -> None:
+        self.model, self.processor = model, processor
         self.tiles_seen: list[Tile] = []
 
-    def densities(self, prompt: str, exclude: Sequence[str] = ()) -> list[Tensor]:
-        """For each photo, a map (H, W) that spans it and sums to the count."""
-        self.processor.check_prompts(self.model, [prompt], exclude)
-        return self._people
+    def check(self, prompts: Sequence[str], exclude: Sequence[str], examples: bool) -> None:
+        if exclude or examples:
+            cannot = "leave things out" if exclude else "take examples"
+            raise ValueError(f'DE-CLIP cannot {cannot}. Use QUANet: the model named "quanet".')
+        self.processor.check_prompts(prompts)
 
-    @cached_property
-    def _people(self) -> list[Tensor]:
-        grids = [self.processor.grid_for(photo.width / photo.height) for photo in self.photos]
+    def encode(self, photo: Image.Image) -> CountedPhoto:
+        return CountedPhoto(photo)
+
+    def find(
+        self, photos: Sequence[CountedPhoto], prompts: Sequence[str], *_: object
+    ) -> list[list[tuple[NDArray[np.float32] | None, ...]]]:
+        """It finds a density and no separate objects."""
+        if new := [each for each in photos if each.density is None]:
+            for each, density in zip(new, self.densities([e.photo for e in new]), strict=True):
+                each.density = density.float().numpy()
+        boxes, scores = np.zeros((0, 4), np.float32), np.zeros(0, np.float32)
+        return [[(each.density, boxes, scores)] * len(prompts) for each in photos]
+
+    def densities(self, photos: Sequence[Image.Image]) -> list[Tensor]:
+        """For each photo, a map (H, W) that spans it and sums to the count."""
+        grids = [self.processor.grid_for(photo.width / photo.height) for photo in photos]
         tiles = [
-            divided((p, (0, 0, *p.size)), *grid) for p, grid in zip(self.photos, grids, strict=True)
+            divided((p, (0, 0, *p.size)), *grid) for p, grid in zip(photos, grids, strict=True)
         ]
         maps = self._count([tile for each in tiles for tile in each], MOST_ZOOMS)
         parts = maps.split([len(each) for each in tiles])

@@ -3,7 +3,6 @@
 import math
 import re
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 import torch
@@ -13,8 +12,8 @@ from transformers import BatchFeature, ProcessorMixin
 from transformers.image_utils import OPENAI_CLIP_MEAN, OPENAI_CLIP_STD
 
 from .hub_declip import PrivateByDefault
-from .modeling_declip import DECLIPModel
-from .predictor_declip import Box, DECLIPPredictor
+
+type Box = tuple[float, float, float, float]
 
 MOST_TILES_A_SIDE = 24
 LONGEST_PROMPT = 1000  # characters
@@ -42,9 +41,6 @@ class DECLIPProcessor(PrivateByDefault, ProcessorMixin):
     With 0 it never does. `crops` is the number of nested crops that train, and `fixed_ranks`
     whether crop i always takes number i.
     """
-
-    default_prompt = "people"
-    locates = False
 
     def __init__(
         self,
@@ -74,9 +70,9 @@ class DECLIPProcessor(PrivateByDefault, ProcessorMixin):
         """
         if return_tensors != "pt":
             raise ValueError('DECLIPProcessor returns PyTorch tensors only: return_tensors="pt".')
-        self.check_prompts(None, [text] if isinstance(text, str) else text, ())
+        self.check_prompts([text] if isinstance(text, str) else text)
         photos = [images] if isinstance(images, Image.Image) else list(images)
-        data: dict[str, Any] = {}
+        data: dict[str, dict[str, Tensor]] = {}
         if training:
             pixels = [self.crop_row(photo, central_square(photo.size)) for photo in photos]
             ranks = torch.arange(self.crops).repeat(len(photos), 1)
@@ -86,16 +82,9 @@ class DECLIPProcessor(PrivateByDefault, ProcessorMixin):
             pixels = [self.pixels(p, (0, 0, *p.size), self.grid_for(aspect)) for p in photos]
         return BatchFeature({"pixel_values": torch.stack(pixels), **data})
 
-    def predictor(self, model: DECLIPModel, photos: Sequence[Image.Image]) -> DECLIPPredictor:
-        """Count the people in RGB photos, with zooming."""
-        return DECLIPPredictor(model, self, photos)
-
-    def check_prompts(self, model: Any, texts: Sequence[str], exclude: Sequence[str]) -> None:
+    @staticmethod
+    def check_prompts(texts: Sequence[str]) -> None:
         """Raise ValueError unless each prompt asks for all the people."""
-        if exclude:
-            raise ValueError(
-                'DE-CLIP cannot leave things out. Use QUANet: the model named "quanet".'
-            )
         for text in texts:
             if not (words := " ".join(text.lower().split()).strip(" .?!")):
                 raise ValueError('The prompt is empty. DE-CLIP counts "people".')
@@ -115,6 +104,8 @@ class DECLIPProcessor(PrivateByDefault, ProcessorMixin):
     def resized(self, photo: Image.Image, box: Box, grid: tuple[int, int] = (1, 1)) -> Tensor:
         """Resize `box`, in pixels, to a grid of tiles, as 8-bit (H, W, 3)."""
         size = grid[1] * self.tile_side, grid[0] * self.tile_side
+        if photo.mode.startswith(("I", "F")):  # which `convert` would clip to black or white
+            raise ValueError("This photo has over 8 bits. Pass `counter.open(photo).image`.")
         photo = photo if photo.mode == "RGB" else photo.convert("RGB")
         return torch.from_numpy(np.array(photo.resize(size, Image.Resampling.BICUBIC, box, 3.0)))
 

@@ -1,23 +1,22 @@
 """Settings of QUANet (arXiv 2507.06679). The defaults are a small model's."""
 
-from typing import Any
-
 from transformers import AutoConfig, PreTrainedConfig
 
-FORMAT_VERSION = 2  # a setting that version 1 lacks defaults to what version 1 did
+from .migration_quanet import FORMAT_VERSION, migrated
 
 
 class QUANetConfig(PreTrainedConfig):
     """Sizes, ablation switches and loss weights of a `QUANetModel`.
 
     `vision_config` and `text_config` describe the backbones, so that a saved model is built with
-    no download. With a `clip_config`, CLIP encodes the prompt and grounds it in the photo;
-    with a `text_config`, BERT encodes it, as in the paper.
+    no download. With a `siglip_config` or a `clip_config`, that image-text model encodes the prompt
+    and grounds it in the photo. With a `text_config`, BERT encodes it, as in the paper.
     """
 
     model_type = "quanet"
     sub_configs = {"vision_config": AutoConfig, "text_config": AutoConfig}  # noqa: RUF012
     has_no_defaults_at_init = True
+    has_installed_pipeline = False  # if so, it replaces a package's own, which may be older
 
     format_version: int = FORMAT_VERSION
 
@@ -26,20 +25,26 @@ class QUANetConfig(PreTrainedConfig):
     text_backbone: str = (
         "timm/vit_base_patch16_clip_224.openai@977e3dd0ec55ab8da155f2fbeb6b5f54948b6e3d"
     )
-    vision_config: dict[str, Any] | PreTrainedConfig | None = None
-    text_config: dict[str, Any] | PreTrainedConfig | None = None
-    clip_config: dict[str, Any] | None = None
+    vision_config: dict | PreTrainedConfig | None = None
+    text_config: dict | PreTrainedConfig | None = None
+    clip_config: dict | None = None
+    siglip_config: dict | None = None
     tuned_blocks: int = 6
     feature_blocks: list[int] | tuple[int, ...] = (3, 6, 9, 12)  # counted from 1
     text_blocks: int = 9  # of BERT
 
-    # Grounding, with CLIP only.
-    clip_tokens: int = 252  # CLIP sees a photo of any shape as about this many patches
+    # Grounding, with an image-text model only.
+    clip_tokens: int = 252  # it sees a photo of any shape as about this many patches
     reference_words: int = 0
     known_words: list[str] | tuple[str, ...] = ()  # trained labels, which it also knows by sight
     grounding_size: int = 32
     category_dropout: float = 0.5  # hides the text so that new words rest on grounding alone
-    presence_range: list[float] | tuple[float, ...] = (0.4, 0.6)  # counts fade in over this
+    presence_threshold: float = 0.5  # a prompt with a lower probability counts 0
+    photo_threshold: float | None = None  # but not if its cosine with the whole photo is above this
+
+    # Parts that the paper does not have.
+    object_head: bool = False
+    takes_examples: bool = False
 
     # Interaction blocks and the DAC decoder.
     hidden_size: int = 128
@@ -76,15 +81,17 @@ class QUANetConfig(PreTrainedConfig):
     instance_weight: float = 0.0
     spacing_weight: float = 0.2
     grounding_weight: float = 1.0
+    box_weight: float = 1.0
+    matching_weight: float = 2.0
 
-    def __post_init__(self, **kwargs: Any) -> None:
-        if self.format_version > FORMAT_VERSION:
-            raise ValueError(
-                f"This model has format version {self.format_version}, and this release reads "
-                f"up to {FORMAT_VERSION}. Upgrade subitize."
-            )
+    def __post_init__(self, **kwargs: object) -> None:
+        if self.has_installed_pipeline:
+            kwargs.pop("custom_pipelines", None)
+        vars(self).update(migrated(self.format_version, kwargs))
         if not (self.use_cnn_stream or self.use_transformer_stream):
             raise ValueError("The decoder needs its CNN stream, its Transformer stream or both.")
+        if self.object_head and not self.use_cnn_stream:
+            raise ValueError("The object head reads the CNN stream. Set object_head to false too.")
         if self.cells_per_token % 2:
             raise ValueError("cells_per_token must be even: the CNN stream upsamples twofold.")
         for name in self.sub_configs:

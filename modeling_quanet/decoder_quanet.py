@@ -1,6 +1,7 @@
 """The interaction blocks and the Dual-stream Adaptive Counting decoder (sections 3.2 and 3.3)."""
 
 import math
+from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
@@ -122,7 +123,9 @@ class CNNStream(nn.Module):
         factor = config.cells_per_token // 2
         self.head = nn.Sequential(DensityProjection(second, factor**2, 1), nn.PixelShuffle(factor))
 
-    def forward(self, features: Tensor, transformer_levels: list[Tensor], pixels: Tensor) -> Tensor:
+    def forward(
+        self, features: Tensor, transformer_levels: list[Tensor], pixels: Tensor
+    ) -> tuple[Tensor, Tensor]:
         for index, level in enumerate(self.levels):
             if index:
                 features = F.interpolate(features, scale_factor=2, mode="bilinear")
@@ -133,7 +136,7 @@ class CNNStream(nn.Module):
             features = level(features)
             if self.adapters:
                 features = self.adapters[index](features, transformer_levels[index])
-        return self.head(features)
+        return self.head(features), features
 
 
 class TransformerStream(nn.Module):
@@ -156,6 +159,12 @@ class TransformerStream(nn.Module):
         return self.head(levels[-1].mT.unflatten(2, grid)), levels
 
 
+class DensityMaps(NamedTuple):
+    fused: Tensor  # (B, H, W) objects a cell
+    streams: list[Tensor]  # each stream's own map, the CNN's first
+    features: Tensor | None  # (B, C, 2 * rows, 2 * columns) the CNN stream's last level
+
+
 class DACDecoder(nn.Module):
     """Turns the category-prompted feature F_V into a density map."""
 
@@ -169,20 +178,20 @@ class DACDecoder(nn.Module):
         # A new model starts at about ten objects a photo, whatever the map's resolution.
         self.offset = -2 * math.log(config.cells_per_token)
 
-    def forward(
-        self, tokens: Tensor, grid: tuple[int, int], pixels: Tensor
-    ) -> tuple[Tensor, list[Tensor]]:
-        """Return the fused map (B, H, W) in objects a cell, and each stream's, the CNN's first."""
+    def forward(self, tokens: Tensor, grid: tuple[int, int], pixels: Tensor) -> DensityMaps:
+        features = None
         logits: list[Tensor] = []
         levels: list[Tensor] = []
         if self.transformer is not None:
             output, levels = self.transformer(tokens, grid)
             logits.append(output)
         if self.cnn is not None:
-            logits.insert(0, self.cnn(tokens.mT.unflatten(2, grid), levels, pixels))
+            output, features = self.cnn(tokens.mT.unflatten(2, grid), levels, pixels)
+            logits.insert(0, output)
         streams = torch.cat(logits, dim=1).float()
         streams = (F.softplus(streams + self.offset) if self.positive else streams) / self.scale
         if self.gate is None:
-            return streams.mean(1), list(streams.unbind(1))
+            return DensityMaps(streams.mean(1), list(streams.unbind(1)), features)
         weights = self.gate(tokens.mean(1)).float().softmax(1)
-        return (streams * weights[..., None, None]).sum(1), list(streams.unbind(1))
+        fused = (streams * weights[..., None, None]).sum(1)
+        return DensityMaps(fused, list(streams.unbind(1)), features)

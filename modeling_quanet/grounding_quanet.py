@@ -1,4 +1,4 @@
-"""Finds a prompt in a photo from CLIP similarities alone, so that it works for unseen words."""
+"""Finds a prompt in a photo from image-text similarities alone, so that new words work."""
 
 from typing import NamedTuple
 
@@ -21,7 +21,7 @@ class Evidence(NamedTuple):
     """What grounding needs of a photo, whatever the prompt. N is the number of tokens."""
 
     appearance: Tensor  # (B, N, C) DINOv2 tokens of unit length
-    views: Tensor  # (B, N, VIEWS, D) CLIP embeddings of each token
+    views: Tensor  # (B, N, VIEWS, D) image-text embeddings of each token
     rivals: Tensor  # (B, N, VIEWS, 3) the reference words' best, good and mean scores
     meanings: Tensor  # (B, N, VIEWS, D) the blend of reference words that describes each token
 
@@ -30,6 +30,7 @@ class Grounding(NamedTuple):
     """Where and whether each of P prompts is in each photo."""
 
     presence: Tensor  # (B, P) logit that the photo holds it
+    cosine: Tensor  # (B, P) of the prompt and the whole photo
     relevance: Tensor  # (B, P, N) logit that a token shows it
     guidance: Tensor  # (B, P, N, G) for the decoder
     exemplars: Tensor  # (B, P, K, N) weights over the tokens that show it best
@@ -86,11 +87,11 @@ class Grounder(nn.Module):
 
     @torch.no_grad()
     def study(self, tokens: Tensor, clip_features: Tensor) -> Evidence:
-        """Combine DINOv2 tokens (B, N, C) with CLIP's features of the same tokens (B, N, 2D)."""
+        """Combine DINOv2 tokens (B, N, C) with their image-text features (B, N, 2D)."""
         appearance = F.normalize(tokens, dim=-1)
         patch, whole = clip_features.chunk(2, dim=-1)
         typical_patch, typical_whole = self.typical.chunk(2)
-        # CLIP's patches are noisy; averaging over those that DINOv2 finds alike sharpens them.
+        # The patches are noisy; averaging over those that DINOv2 finds alike sharpens them.
         smooth = (appearance @ appearance.mT / AFFINITY_TEMPERATURE).softmax(-1) @ patch
         views = [
             smooth - typical_patch,
@@ -138,6 +139,7 @@ class Grounder(nn.Module):
         verdict = relevance.detach()  # only its own loss trains it: drawn scenes have no real words
         return Grounding(
             presence=self.presence(self.presence_pool(hidden))[..., 0],
+            cosine=scores[..., -1].float().mean(2) / 100,
             relevance=relevance[..., 0],
             guidance=torch.cat([cues / 2, verdict / 2, 4 * verdict.sigmoid() - 2], dim=-1),
             exemplars=torch.cat([exemplars, (2 * verdict.mT).softmax(-1)], dim=2),

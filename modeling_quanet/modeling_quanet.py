@@ -1,31 +1,31 @@
-"""QUANet (arXiv 2507.06679): a density map of whatever a text prompt names."""
+"""QUANet (arXiv 2507.06679): a density map of whatever a text prompt names, and its objects."""
 
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple, NotRequired, Self, TypedDict
 
+import open_clip
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
+from torchvision.ops import box_convert
 from transformers import PreTrainedModel, initialization
 from transformers.utils import ModelOutput
 
+from .clip_quanet import clip_towers
 from .configuration_quanet import QUANetConfig
 from .decoder_quanet import DACDecoder, DensityProjection, InteractionBlock, mlp
-from .encoders_quanet import BertEncoder, ClipEncoder, VisionEncoder, normalized
+from .encoders_quanet import BertEncoder, PatchEncoder, PromptEncoder, VisionEncoder, normalized
+from .exemplars_quanet import ExemplarMatcher, Exemplars, Looks, looks_in
 from .grounding_quanet import Evidence, Grounder, Grounding
 from .hub_quanet import KeepsPipeline
-from .losses_quanet import (
-    balanced_cross_entropy,
-    counting_loss,
-    cross_stream_ranking_loss,
-    instance_loss,
-    poisson_loss,
-    quantity_alignment_loss,
-    regional_loss,
-    spacing_loss,
-    sum_pool,
-)
+from .migration_quanet import RENAMED_TENSORS
+from .objective_quanet import weighted_losses
+from .objects_quanet import Candidates, ObjectHead
+from .predictor_quanet import QUANetPredictor
+from .processing_quanet import QUANetProcessor
 from .recognition_quanet import RECOGNITION_CUES, Recogniser, Recognition
+from .sampling_quanet import Grid, as_map
+from .siglip_quanet import siglip_towers
 
 DINO_SMALL_WIDTH = 384
 BENEFIT_OF_DOUBT = 0.6  # logits: either helper may miss a small thing that the other sees
@@ -35,39 +35,55 @@ BENEFIT_OF_DOUBT = 0.6  # logits: either helper may miss a small thing that the 
 class QUANetOutput(ModelOutput):
     """`count` (B,) is the sum of `density_map` (B, H, W), which spans the input photo.
 
-    `presence` (B,) is the probability that the photo holds the prompt at all. `losses` holds the
-    weighted terms of `loss`, by name.
+    `presence` (B,) is the probability that the photo holds the prompt at all. A model with an
+    object head gives candidate `boxes` (B, K, 4), as x1, y1, x2, y2 in the input's pixels, and
+    their `scores` (B, K). `losses` holds the weighted terms of `loss`, by name.
     """
 
     loss: Tensor | None = None
     count: Tensor | None = None
     density_map: Tensor | None = None
     presence: Tensor | None = None
+    boxes: Tensor | None = None
+    scores: Tensor | None = None
     losses: dict[str, Tensor] | None = None
+
+
+class Features(TypedDict):
+    """The image encoders' own output, which stays the same while they are frozen."""
+
+    class_token: Tensor  # (B, C)
+    patches: Tensor  # (B, N, blocks, C)
+    clip: NotRequired[Tensor]  # (B, 2D, h, w)
 
 
 class EncodedImage(NamedTuple):
     """Photos after the encoders, ready for any number of prompts."""
 
     pixel_values: Tensor
-    grid: tuple[int, int]
+    grid: Grid
     class_token: Tensor  # (B, C)
     tokens: Tensor  # (B, N, hidden_size), the paper's F_I
-    evidence: Evidence | None
     deep_tokens: Tensor  # (B, N, C') the last two feature blocks
+    looks: Looks
+    evidence: Evidence | None = None
+
+
+type Prompt = tuple[Tensor, Tensor]  # tokens (B, L, D) and their mask (B, L)
 
 
 class Findings(NamedTuple):
     """What the two helpers make of P prompts. A model may have neither."""
 
-    grounding: Grounding | None
-    recognition: Recognition | None
+    grounding: Grounding | None = None
+    recognition: Recognition | None = None
 
 
 class Decoded(NamedTuple):
     density: Tensor  # (B, H, W) objects a cell
     streams: list[Tensor]
     log_spacing: Tensor  # (B, rows, columns) log of the room that one object has, in tokens
+    objects: Candidates | None
 
 
 class QUANetModel(KeepsPipeline, PreTrainedModel):
@@ -84,16 +100,23 @@ class QUANetModel(KeepsPipeline, PreTrainedModel):
         super().__init__(config)
         width = config.hidden_size
         self.vision = VisionEncoder(config)
-        self.text: Any = ClipEncoder(config) if config.clip_config else BertEncoder(config)
+        self.text: PromptEncoder | BertEncoder
+        self.clip_image: PatchEncoder | None
+        if config.siglip_config:
+            self.text, self.clip_image = siglip_towers(config.siglip_config)
+        elif config.clip_config:
+            self.text, self.clip_image = clip_towers(open_clip.CLIP(**config.clip_config))
+        else:
+            self.text, self.clip_image = BertEncoder(config), None
         self.image_projection = nn.Linear(len(config.feature_blocks) * self.vision.width, width)
         self.category_projection = nn.Linear(self.text.width, width)
         self.quantity_projection = nn.Linear(self.vision.width, self.text.width)
         self.token_norm = nn.LayerNorm(width) if config.normalize_tokens else nn.Identity()
         self.grounder = self.recogniser = None
-        if config.clip_config:
+        if self.clip_image is not None:
             self.grounder = Grounder(config, self.text.width)
             self.guidance_projection = mlp(self.grounder.guidance_size, width, width)
-        if config.clip_config and config.known_words:
+        if self.clip_image is not None and config.known_words:
             deep = min(2, len(config.feature_blocks)) * self.vision.width
             self.recogniser = Recogniser(len(config.known_words), self.text.width, deep)
             self.recognition_projection = nn.Linear(RECOGNITION_CUES, width, bias=False)
@@ -105,7 +128,13 @@ class QUANetModel(KeepsPipeline, PreTrainedModel):
         self.norm = nn.LayerNorm(width)
         self.decoder = DACDecoder(config)
         self.spacing_head = mlp(width, width // 2, 1)
+        self.matcher = ExemplarMatcher(width) if config.takes_examples else None
+        self.object_head = ObjectHead(config) if config.object_head else None
         self.post_init()
+
+    @classmethod
+    def from_pretrained(cls, *arguments: object, **options: object) -> Self:
+        return super().from_pretrained(*arguments, **{"key_mapping": RENAMED_TENSORS} | options)
 
     def _init_weights(self, module: nn.Module) -> None:
         if isinstance(module, nn.Linear | nn.Conv2d):
@@ -128,7 +157,7 @@ class QUANetModel(KeepsPipeline, PreTrainedModel):
         if block := name.partition("vision.backbone.encoder.layer.")[2]:
             depth = len(self.vision.backbone.encoder.layer)
             return int(block.split(".")[0]) >= depth - self.config.tuned_blocks
-        return not name.startswith(("vision.backbone.", "text.backbone."))
+        return ".backbone." not in name
 
     def freeze_backbones(self) -> None:
         """Leave gradients on only for the tuned DINOv2 blocks and QUANet's own layers."""
@@ -143,41 +172,44 @@ class QUANetModel(KeepsPipeline, PreTrainedModel):
         blocks, dino = [], self.vision.backbone
         if dino.config.model_type == "dinov2" and self.vision.width == DINO_SMALL_WIDTH:
             blocks += dino.encoder.layer[1:]
-        if self.grounder is not None:
-            # `embed_patches` runs CLIP's last block in parts.
-            blocks += self.text.backbone.visual.transformer.resblocks[:-1]
-        return blocks
+        return blocks + (self.clip_image.blocks() if self.clip_image else [])
 
-    def encode_image(
-        self,
-        pixel_values: Tensor,
-        clip_features: Tensor | None = None,
-        clip_tokens: int | None = None,
-    ) -> EncodedImage:
-        """Run the image encoders on normalised or 8-bit pixels.
+    def predictor(self, processor: QUANetProcessor) -> QUANetPredictor:
+        """What counts whole photos of any size with this model."""
+        return QUANetPredictor(self, processor)
 
-        Given `clip_features` (B, 2D, h, w) save CLIP's pass, and `clip_tokens` sets its size.
-        """
-        if pixel_values.dtype == torch.uint8:
-            pixel_values = normalized(pixel_values)
+    def features(self, pixel_values: Tensor, clip_tokens: int | None) -> Features:
+        """Run the image encoders on normalised pixels; the image-text one if it has tokens."""
+        class_token, patches = self.vision(pixel_values.to(self.dtype))
+        features = Features(class_token=class_token, patches=patches)
+        if self.clip_image is not None and clip_tokens:
+            features["clip"] = self.clip_image(pixel_values, clip_tokens)
+        return features
+
+    def encode_image(self, pixel_values: Tensor, known: Features | None = None) -> EncodedImage:
+        """Prepare normalised pixels for any prompt. `known` spares the pass through DINOv2."""
         pixel_values = pixel_values.to(self.dtype)
         rows, columns = (side // self.vision.patch_size for side in pixel_values.shape[-2:])
-        class_token, features = self.vision(pixel_values)
-        evidence = None
-        if self.grounder is not None:
-            if clip_features is None:
-                clip_features = self.text.embed_image(pixel_values, clip_tokens)
-            clip_features = F.interpolate(clip_features, (rows, columns), mode="bilinear")
-            described = clip_features.flatten(2).mT.to(features.dtype)
-            evidence = self.grounder.study(features[:, :, -1], described)
+        grid = rows, columns
+        known = known or self.features(pixel_values, None)
+        class_token, features = known["class_token"].to(self.dtype), known["patches"].to(self.dtype)
         tokens = self.token_norm(self.image_projection(features.flatten(2)))
         deep = features[:, :, -2:].flatten(2)
-        return EncodedImage(pixel_values, (rows, columns), class_token, tokens, evidence, deep)
+        colour = F.interpolate(pixel_values.float(), (4 * rows, 4 * columns), mode="bilinear")
+        looks = Looks(as_map(features[:, :, -1], grid), as_map(tokens, grid), colour)
+        return EncodedImage(pixel_values, grid, class_token, tokens, deep, looks)
 
-    def search(self, image: EncodedImage, text: Tensor) -> Findings:
+    def described(self, image: EncodedImage, clip_features: Tensor) -> EncodedImage:
+        """Add what grounding a prompt needs, from `clip_image`'s features (B, 2D, h, w)."""
+        assert self.grounder is not None
+        appearance = image.looks.appearance.flatten(2).mT
+        features = F.interpolate(clip_features, image.grid, mode="bilinear").flatten(2).mT
+        return image._replace(evidence=self.grounder.study(appearance, features.to(appearance)))
+
+    def search(self, image: EncodedImage, text: Tensor | None) -> Findings:
         """Look for (B, P, D) prompt embeddings in the photos."""
-        if self.grounder is None:
-            return Findings(None, None)
+        if self.grounder is None or text is None:
+            return Findings()
         recognition = None
         if self.recogniser is not None:
             recognition = self.recogniser(image.deep_tokens, self.grounder.distinctive(text))
@@ -194,81 +226,124 @@ class QUANetModel(KeepsPipeline, PreTrainedModel):
             logits = torch.where(recognition.familiar, both, logits)
         return logits.sigmoid()
 
-    def outmatched(self, findings: Findings) -> Tensor:
-        """The probability (B, P - 1, N) that a token shows each later prompt and not the first."""
-        grounding: Any = findings.grounding
-        logits = grounding.relevance.float()
-        return (3 * (logits[:, 1:] - logits[:, :1])).sigmoid()
-
-    def confidence(self, presence: Tensor) -> Tensor:
-        """The share of a count to keep: 0 if the prompt is absent, 1 if it is present."""
-        low, high = self.config.presence_range
-        return ((presence - low) / (high - low)).clamp(0, 1)
+    def is_present(self, findings: Findings) -> Tensor | None:
+        """Yes or no (B, P). A prompt that describes the whole photo well is always present."""
+        if (presence := self.presence(findings)) is None or findings.grounding is None:
+            return None
+        present = presence > self.config.presence_threshold
+        if self.config.photo_threshold is None:
+            return present
+        return present | (findings.grounding.cosine > self.config.photo_threshold)
 
     def decode(
         self,
         image: EncodedImage,
-        text: Tensor,
-        mask: Tensor,
+        prompt: Prompt | None,
         findings: Findings,
-        named: Tensor | None = None,
+        exemplars: Exemplars | None = None,
+        candidates: int | None = None,
     ) -> Decoded:
-        """Count the prompt whose tokens are `text` (B, L, D), and whose findings are the first.
+        """Count what the prompt names, whose findings are the first, or what the exemplars show.
 
-        Where `named` (B,) is false, or the word is new, the count rests on grounding alone.
+        `candidates` fixes the number of possible objects, for a graph of fixed shape.
         """
-        tokens, category = image.tokens, self.category_projection(text)
-        grounding, recognition = findings
-        if grounding is not None:
-            if self.training:
-                shown = torch.rand_like(mask, dtype=torch.float) >= self.config.category_dropout
-                mask = mask & shown
-            if named is not None:
-                mask = mask & named[:, None]
-            exemplars = grounding.exemplars[:, 0].to(tokens.dtype) @ tokens
-            tokens = tokens + self.guidance_projection(grounding.guidance[:, 0])
-            if recognition is not None:
-                mask = mask & recognition.familiar[:, :1]
-                cues = recognition.cues() * mask[..., None]
-                tokens = tokens + self.recognition_projection(cues.to(tokens.dtype))
-            category = torch.cat([category, exemplars], dim=1)
-            mask = F.pad(mask, (0, exemplars.shape[1]), value=True)
+        contexts: list[Prompt] = []
+        tokens, cues = image.tokens, None
+        if prompt is not None:
+            tokens, contexts = self._prompted(tokens, prompt, findings)
+        if exemplars is not None:
+            if self.matcher is None:
+                raise ValueError("This model was trained without examples.")
+            guidance, category, cues = self.matcher(image.looks, exemplars)
+            tokens, contexts = tokens + guidance, [*contexts, (category, exemplars.mask)]
+        category, mask = (torch.cat(parts, dim=1) for parts in zip(*contexts, strict=True))
         category = self.category_norm(category)
         for block in self.interaction:
             tokens = block(tokens, category, mask)
         tokens = self.norm(tokens)
-        density, streams = self.decoder(tokens, image.grid, image.pixel_values)
-        return Decoded(density, streams, self.spacing_head(tokens).float().view(-1, *image.grid))
+        density, streams, features = self.decoder(tokens, image.grid, image.pixel_values)
+        spacing = self.spacing_head(tokens).float().view(-1, *image.grid)
+        objects = None
+        if self.object_head is not None:
+            objects = self.object_head(
+                image.looks, tokens, features, density, spacing, cues, candidates
+            )
+        return Decoded(density, streams, spacing, objects)
+
+    def _prompted(
+        self, tokens: Tensor, prompt: Prompt, findings: Findings
+    ) -> tuple[Tensor, list[Prompt]]:
+        """The tokens with a prompt's guidance added, and the category that they attend to.
+
+        A word that was not trained on is masked, so that its count rests on grounding alone.
+        """
+        category, mask = self.category_projection(prompt[0]), prompt[1]
+        grounding, recognition = findings
+        if grounding is None:
+            return tokens, [(category, mask)]
+        if self.training:
+            mask = mask & (torch.rand_like(mask, dtype=torch.float) >= self.config.category_dropout)
+        best = grounding.exemplars[:, 0].to(tokens.dtype) @ tokens
+        tokens = tokens + self.guidance_projection(grounding.guidance[:, 0])
+        if recognition is not None:
+            mask = mask & recognition.familiar[:, :1]
+            cues = recognition.cues() * mask[..., None]
+            tokens = tokens + self.recognition_projection(cues.to(tokens.dtype))
+        return tokens, [(category, mask), (best, torch.ones_like(best[..., 0]).bool())]
 
     def forward(
         self,
         pixel_values: Tensor,
-        input_ids: Tensor,
-        attention_mask: Tensor,
+        input_ids: Tensor | None = None,
+        attention_mask: Tensor | None = None,
         clip_tokens: int | None = None,
         labels: dict[str, Tensor] | None = None,
-        **kwargs: Any,
+        features: Features | None = None,
+        **kwargs: object,
     ) -> QUANetOutput:
-        """Count in one pass. With `labels` from `QUANetProcessor`, also return the loss."""
-        image = self.encode_image(pixel_values, clip_tokens=clip_tokens)
-        text, mask = self.text(input_ids, attention_mask)
-        prompts = text[:, :1]
-        if labels is not None and "probe_input_ids" in labels:
-            prompts = torch.cat([prompts, self._embed_prompts(labels, "probe")], dim=1)
-        findings = self.search(image, prompts)
-        decoded = self.decode(image, text, mask, findings, (labels or {}).get("named"))
-        density, presence = decoded.density, self.presence(findings)
-        if presence is not None:
-            presence = presence[:, 0]
-            density = density * self.confidence(presence)[:, None, None]
+        """Count in one pass. With `labels` from `QUANetProcessor`, also return the loss.
+
+        Labels may hold `example_boxes`, which then join the prompt or stand in for it.
+        """
+        if pixel_values.dtype == torch.uint8:
+            pixel_values = normalized(pixel_values)
+        prompt, findings, given = None, Findings(), labels or {}
+        tokens = None if input_ids is None else clip_tokens or self.config.clip_tokens
+        features = features or self.features(pixel_values, tokens)
+        image = self.encode_image(pixel_values, features)
+        if "clip" in features:
+            image = self.described(image, features["clip"].float())
+        if input_ids is not None:
+            text, mask = self.text(input_ids, attention_mask)
+            if "named" in given:
+                mask = mask & given["named"][:, None]
+            prompt = text, mask
+            probes = [self._embed_prompts(given, "probe")] if "probe_input_ids" in given else []
+            findings = self.search(image, torch.cat([text[:, :1], *probes], dim=1))
+        decoded = self.decode(image, prompt, findings, self._exemplars(image, given))
+        density, objects, presence = decoded.density, decoded.objects, self.presence(findings)
+        present = self.is_present(findings)
+        kept = 1 if present is None else present[:, :1]
         terms = None if labels is None else self._losses(image, decoded, findings, labels)
+        density = (density.flatten(1) * kept).view_as(density)
         return QUANetOutput(
             loss=None if terms is None else torch.stack(list(terms.values())).sum(),
             count=density.sum((1, 2)),
             density_map=density,
-            presence=presence,
+            presence=None if presence is None else presence[:, 0],
+            boxes=objects and box_convert(objects.boxes, "cxcywh", "xyxy") * self.vision.patch_size,
+            scores=objects and objects.scores * kept,
             losses=terms,
         )
+
+    @staticmethod
+    def _exemplars(image: EncodedImage, labels: dict[str, Tensor]) -> Exemplars | None:
+        """Each photo's exemplars, which are marked in the photo that `example_photos` numbers."""
+        if "example_boxes" not in labels:
+            return None
+        shown = Looks(*(maps[labels["example_photos"]] for maps in image.looks))
+        looks = looks_in(shown, labels["example_boxes"], image.grid)
+        return Exemplars(looks, labels["example_sizes"], labels["example_mask"])
 
     def _embed_prompts(self, labels: dict[str, Tensor], kind: str) -> Tensor:
         """Embed the labels' (B, P, L) prompts of one kind as (B, P, D)."""
@@ -277,51 +352,11 @@ class QUANetModel(KeepsPipeline, PreTrainedModel):
         return text[:, 0].unflatten(0, ids.shape[:2])
 
     def _losses(
-        self,
-        image: EncodedImage,
-        decoded: Decoded,
-        findings: Findings,
-        labels: dict[str, Tensor],
+        self, image: EncodedImage, decoded: Decoded, findings: Findings, labels: dict[str, Tensor]
     ) -> dict[str, Tensor]:
-        """Equation 4 and this model's further terms, each weighted and averaged over the batch."""
-        config, target, located = self.config, labels["density"], labels["located"]
-        mass = sum_pool(target, config.cells_per_token)
-        terms = {}
-        if config.counting_weight:
-            streams = decoded.streams if len(decoded.streams) > 1 else []  # one is the fused map
-            terms["counting"] = located * counting_loss(
-                decoded.density, streams, target, config.stream_weight, config.relative_counting
-            )
-        if config.alignment_weight:
+        similarities = None
+        if self.config.alignment_weight:
             photo = self.quantity_projection(image.class_token)[:, None]
-            similarities = F.cosine_similarity(
-                photo, self._embed_prompts(labels, "quantity"), dim=2
-            )
-            terms["alignment"] = quantity_alignment_loss(similarities, labels["factual"])
-        if config.ranking_weight:
-            truth, *streams = (
-                sum_pool(maps, config.ranking_patch).flatten(1)
-                for maps in (target, *decoded.streams)
-            )
-            terms["ranking"] = located * cross_stream_ranking_loss(
-                streams, truth, config.ranking_interval, config.ranking_share
-            )
-        if config.regional_weight:
-            predicted = sum_pool(decoded.density, config.cells_per_token)
-            terms["regional"] = regional_loss(predicted, mass, labels["count"], located)
-        if config.poisson_weight:
-            terms["poisson"] = located * poisson_loss(decoded.density, target)
-        if config.instance_weight:
-            terms["instance"] = located * instance_loss(decoded.density, target, labels["owners"])
-        if config.spacing_weight:
-            terms["spacing"] = spacing_loss(decoded.log_spacing, labels["log_spacing"], mass)
-        if config.grounding_weight and findings.grounding is not None and "presence" in labels:
-            terms["grounding"] = torch.stack(
-                [
-                    balanced_cross_entropy(getattr(found, name).float(), labels[name])
-                    for found in findings
-                    if found is not None
-                    for name in ("presence", "relevance")
-                ]
-            ).sum(0)
-        return {name: getattr(config, f"{name}_weight") * t.mean() for name, t in terms.items()}
+            quantities = self._embed_prompts(labels, "quantity")
+            similarities = F.cosine_similarity(photo, quantities, dim=2)
+        return weighted_losses(self.config, decoded, findings, similarities, labels)

@@ -1,158 +1,181 @@
 """Runs the model on tiles of photos: in batches on a GPU, and encoding none of them twice."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from dataclasses import dataclass, field
+from itertools import batched
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 import torch
 import torch.nn.functional as F
 from PIL import Image
 from torch import Tensor
+from torch.utils._pytree import tree_map, tree_map_only
+from tqdm.auto import tqdm
 
+from .detections_quanet import Detections
 from .encoders_quanet import normalized
+from .exemplars_quanet import Exemplars, Looks, looks_in
 from .grounding_quanet import resample
-from .modeling_quanet import EncodedImage, Findings, QUANetModel
+from .processing_quanet import QUANetProcessor
+from .prompts_quanet import category_prompt
 from .tiles_quanet import Tile, blend
 
+if TYPE_CHECKING:
+    from .modeling_quanet import EncodedImage, QUANetModel
+
 BATCH_TOKENS = {"cpu": 1_500, "cuda": 32_000}  # a CPU's batch should fit its cache
-KEPT_BATCHES = 10  # encodings kept for the next prompt, at about 20 KB a token
+KEPT_TOKENS = 10_000  # of one photo, for its next prompt, at about 30 KB each
+KEPT_GPU_SHARE = 0.4  # of a GPU's memory: with more in use, no more tiles are kept
+QUIET_SECONDS = 4  # work that takes longer shows a progress bar
 
 
 @dataclass(eq=False)
-class Look:
-    """A photo at the scale at which CLIP sees it, as one panel or, if it is long, several."""
+class EncodedPhoto:
+    """A photo, and what the encoders have made of it so far."""
 
     photo: Image.Image
-    panels: list[Tile]
-    clip_features: Tensor | None = None  # closer passes crop these, with no new pass of CLIP
+    first_tiles: list[Tile]  # one, unless the photo is long
+    clip_features: Tensor | None = None  # (1, 2D, rows, columns); closer tiles crop these
+    tiles: dict[Tile, EncodedImage] = field(default_factory=dict)
+
+    @property
+    def grid(self) -> tuple[int, int]:
+        return self.first_tiles[0].grid
 
 
-Job = tuple[Look, Tile]
+class Job(NamedTuple):
+    photo: EncodedPhoto
+    tile: Tile
+    exemplars: Exemplars | None = None
 
 
-@dataclass(frozen=True)
-class Query:
-    text: Tensor  # (1, L, D) the prompt's tokens
-    mask: Tensor  # (1, L)
-    sought: Tensor  # (1, P, D) the prompt, then the things to leave out
+class TileResult(NamedTuple):
+    maps: Tensor  # (2, H, W) the density, and the objects' spacing in tokens
+    candidates: Detections
 
 
-class Sighting(NamedTuple):
-    """What the first pass makes of one panel."""
+def joined[T](parts: Sequence[T]) -> T:
+    """Tuples of tensors, as one batch."""
+    if len(parts) == 1:
+        return parts[0]
+    return tree_map(lambda *each: torch.cat(each) if torch.is_tensor(each[0]) else each[0], *parts)
 
-    maps: Tensor  # as from `Passes.closer`
-    presence: Tensor  # () the probability that it holds the prompt
-    kept: Tensor  # (H, W) the share of the density that is not excluded
 
-
-def side_by_side(work: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:
-    """`work` on each item, on several threads, so that a GPU does not wait for one core."""
-    if len(items) < 2:
-        return [work(item) for item in items]
-    with ThreadPoolExecutor(8) as pool:
-        return list(pool.map(work, items))
+def row_of[T](batch: T, row: int) -> T:
+    return tree_map_only(Tensor, lambda tensor: tensor[row : row + 1], batch)
 
 
 class Passes:
-    def __init__(self, model: QUANetModel, processor: Any) -> None:
+    def __init__(self, model: QUANetModel, processor: QUANetProcessor) -> None:
         self.model, self.processor = model, processor
-        self.encoded: dict[tuple[Job, ...], EncodedImage] = {}
 
-    def query(self, prompt: str, exclude: Sequence[str]) -> Query:
-        tokens = self.processor.prompts([prompt, *exclude])
-        text, mask = self.model.text(**{k: v.to(self.model.device) for k, v in tokens.items()})
-        return Query(text[:1], mask[:1], text[None, :, 0])
-
-    def describe(self, looks: Sequence[Look]) -> None:
-        """Give each look CLIP's features, and encode its panels from the same pixels."""
-        batches = list(self._batches((look, panel) for look in looks for panel in look.panels))
-        parts: dict[Look, dict[Tile, Tensor]] = defaultdict(dict)
-        for batch in batches if self.model.grounder is not None else []:
-            pixels = self._pixels(batch)
-            features = self.model.text.embed_image(pixels)
-            features = resample(features, (0, 0, 1, 1), batch[0][1].shape)
-            if len(self.encoded) < KEPT_BATCHES:
-                self.encoded[batch] = self.model.encode_image(pixels, features)
-            for (look, panel), part in zip(batch, features, strict=True):
-                parts[look][panel] = part[None]
-        for look, panels in parts.items():
-            look.clip_features = blend(panels, 1)
-
-    def first(self, looks: Sequence[Look], query: Query) -> dict[Job, Sighting]:
-        """What each panel of the looks shows."""
-        results: dict[Job, Sighting] = {}
-        for batch in self._batches((look, panel) for look in looks for panel in look.panels):
-            image = self._encode(batch)
-            findings = self.model.search(image, query.sought.expand(len(batch), -1, -1))
-            presence, kept = (each.cpu() for each in self._judged(image, findings, query))
-            maps = torch.zeros(len(batch), 2, *kept.shape[1:])
-            if self.model.confidence(presence).any():  # an absent prompt skips the decoder
-                maps = self._decode(image, findings, query)
-            results.update(
-                zip(batch, map(Sighting, maps, presence, kept, strict=True), strict=True)
-            )
-        return results
-
-    def closer(self, jobs: Iterable[Job], query: Query) -> dict[Job, Tensor]:
-        """Each tile's density, and its objects' spacing in tokens, as (2, H, W)."""
-        results: dict[Job, Tensor] = {}
-        for batch in self._batches(jobs):
-            image = self._encode(batch)
-            findings = self.model.search(image, query.sought[:, :1].expand(len(batch), -1, -1))
-            results.update(zip(batch, self._decode(image, findings, query), strict=True))
-        return results
-
-    def _judged(
-        self, image: EncodedImage, findings: Findings, query: Query
+    def embed(
+        self, names: Sequence[str], wording: Callable[[str], str] = category_prompt
     ) -> tuple[Tensor, Tensor]:
-        """A batch's `presence` and `kept`, as in `Sighting`."""
-        kept = torch.ones(len(image.tokens), 1, *image.grid, device=image.tokens.device)
-        if (presence := self.model.presence(findings)) is None:
-            return kept[:, 0, 0, 0], self._cells(kept)
-        if query.sought.shape[1] > 1:
-            confidence = self.model.confidence(presence[:, 1:, None, None])
-            rivals = self.model.outmatched(findings).unflatten(2, image.grid)
-            kept = (1 - confidence * rivals).amin(1, keepdim=True)
-        return presence[:, 0], self._cells(kept)
+        """The prompts' tokens (P, L, D), and their mask."""
+        tokens = self.processor.prompts(names, wording)
+        return self.model.text(**{k: v.to(self.model.device) for k, v in tokens.items()})
 
-    def _decode(self, image: EncodedImage, findings: Findings, query: Query) -> Tensor:
-        size = len(image.tokens)
-        text, mask = query.text.expand(size, -1, -1), query.mask.expand(size, -1)
-        decoded = self.model.decode(image, text, mask, findings)
-        spacing = self._cells(decoded.log_spacing[:, None]).exp()
-        return torch.stack([decoded.density, spacing], dim=1).cpu()
+    def describe(self, photos: Sequence[EncodedPhoto]) -> None:
+        """Give the photos that lack them the image-text model's features."""
+        if self.model.clip_image is None:
+            return
+        new = [photo for photo in photos if photo.clip_features is None]
+        parts: dict[EncodedPhoto, dict[Tile, Tensor]] = defaultdict(dict)
+        for batch in self._batches([Job(p, tile) for p in new for tile in p.first_tiles]):
+            pixels = self._encoded(batch, grounded=False).pixel_values
+            features = self.model.clip_image(pixels, self.model.config.clip_tokens)
+            features = resample(features, (0, 0, 1, 1), batch[0].tile.shape)
+            for job, part in zip(batch, features, strict=True):
+                parts[job.photo][job.tile] = part[None]
+        for photo, tiles in parts.items():
+            photo.clip_features = blend(tiles, 1)
 
-    def _cells(self, maps: Tensor) -> Tensor:
+    def showing(self, photos: Sequence[EncodedPhoto], names: Sequence[str]) -> list[EncodedPhoto]:
+        """The photos that hold something which one of the names fits."""
+        found, text = set(), self.embed(names)[0][None, :, 0]
+        for batch in self._batches([Job(p, tile) for p in photos for tile in p.first_tiles]):
+            findings = self.model.search(self._encoded(batch), text.expand(len(batch), -1, -1))
+            if (present := self.model.is_present(findings)) is None:
+                return list(photos)
+            found |= {job.photo for job, yes in zip(batch, present.any(1), strict=True) if yes}
+        return [photo for photo in photos if photo in found]
+
+    def exemplars(self, photo: EncodedPhoto, tiles: Sequence[Tile], boxes: np.ndarray) -> Looks:
+        """How the objects in boxes (E, 4) look, each in the tile that holds it best."""
+        parts = []
+        for box in boxes:
+            tile = min(tiles, key=lambda tile: np.abs(tile.centre - box[:2]).sum())
+            image = self._encoded([Job(photo, tile)], grounded=False)
+            inside = torch.tensor(tile.from_photo(box[None])[None]).float().to(self.model.device)
+            parts.append(looks_in(image.looks, inside, image.grid))
+        return Looks(*(torch.cat(each, dim=1) for each in zip(*parts, strict=True)))
+
+    def count(
+        self, jobs: Sequence[Job], name: str | None
+    ) -> dict[tuple[EncodedPhoto, Tile], TileResult]:
+        """What each tile shows of the named thing, or of its job's exemplars."""
+        results, prompt = {}, None if name is None else self.embed([name])
         cells = self.model.config.cells_per_token
-        return F.interpolate(maps, scale_factor=cells, mode="bilinear")[:, 0]
+        bar = tqdm(total=len(jobs), desc="Counting", unit="tile", delay=QUIET_SECONDS, leave=False)
+        with bar:
+            for batch in self._batches(jobs):
+                image = self._encoded(batch, grounded=prompt is not None)
+                prompts = prompt and joined([prompt] * len(batch))
+                findings = self.model.search(image, prompts and prompts[0][:, :1])
+                exemplars = joined([job.exemplars for job in batch])
+                decoded = self.model.decode(image, prompts, findings, exemplars)
+                spacing = F.interpolate(decoded.log_spacing[:, None], None, cells, "bilinear").exp()
+                maps = torch.cat([decoded.density[:, None], spacing], dim=1).cpu()
+                for row, job in enumerate(batch):
+                    found = Detections.none()
+                    if (objects := decoded.objects) is not None:
+                        boxes, scores = (
+                            each[row, objects.valid[row]].cpu().numpy()
+                            for each in (objects.boxes, objects.scores)
+                        )
+                        found = Detections(job.tile.to_photo(boxes), scores)
+                    results[job.photo, job.tile] = TileResult(maps[row], found)
+                bar.update(len(batch))
+        return results
 
-    def _batches(self, jobs: Iterable[Job]) -> Iterator[tuple[Job, ...]]:
-        tokens, shapes = BATCH_TOKENS.get(self.model.device.type, 1), defaultdict(list)
+    def _batches(self, jobs: Sequence[Job]) -> Iterator[tuple[Job, ...]]:
+        tokens, alike = BATCH_TOKENS.get(self.model.device.type, 1), defaultdict(list)
         for job in jobs:
-            shapes[job[1].shape].append(job)
-        for (rows, columns), alike in shapes.items():
-            size = max(1, tokens // (rows * columns))
-            yield from (tuple(alike[start : start + size]) for start in range(0, len(alike), size))
+            alike[job.tile.shape, job.exemplars and job.exemplars.mask.shape].append(job)
+        for ((rows, columns), _), group in alike.items():
+            yield from batched(group, max(1, tokens // (rows * columns)), strict=False)
 
-    def _pixels(self, batch: tuple[Job, ...]) -> Tensor:
-        def resized(job: Job) -> np.ndarray:
-            return self.processor.resized(job[0].photo, job[1].shape, job[1].box)
+    def _encoded(self, batch: Sequence[Job], grounded: bool = True) -> EncodedImage:
+        images = {job[:2]: job.photo.tiles.get(job.tile) for job in batch}
+        if new := [key for key, image in images.items() if image is None]:
+            fresh = self.model.encode_image(self._pixels(new))
+            images |= {key: row_of(fresh, row) for row, key in enumerate(new)}
+        ready = []
+        for (photo, tile), image in images.items():
+            assert image is not None
+            if grounded and image.evidence is None and photo.clip_features is not None:
+                features = resample(photo.clip_features, tile.box, tile.shape)
+                image = self.model.described(image, features)
+            if tile in photo.tiles or self._has_room(photo):
+                photo.tiles[tile] = image
+            ready.append(image if grounded else image._replace(evidence=None))
+        return joined(ready)
 
-        rgb = torch.from_numpy(np.stack(side_by_side(resized, batch))).to(self.model.device)
-        return normalized(rgb.permute(0, 3, 1, 2))
+    def _has_room(self, photo: EncodedPhoto) -> bool:
+        if (device := self.model.device).type == "cuda":
+            total = torch.cuda.get_device_properties(device).total_memory
+            if torch.cuda.memory_allocated(device) > KEPT_GPU_SHARE * total:
+                return False
+        return sum(each.tokens for each in photo.tiles) < KEPT_TOKENS
 
-    def _encode(self, batch: tuple[Job, ...]) -> EncodedImage:
-        if batch in self.encoded:
-            return self.encoded[batch]
-        crops = [
-            resample(look.clip_features, tile.box, tile.shape)
-            for look, tile in batch
-            if look.clip_features is not None
-        ]
-        image = self.model.encode_image(self._pixels(batch), torch.cat(crops) if crops else None)
-        if len(self.encoded) < KEPT_BATCHES:
-            self.encoded[batch] = image
-        return image
+    def _pixels(self, tiles: Sequence[tuple[EncodedPhoto, Tile]]) -> Tensor:
+        def resized(photo: EncodedPhoto, tile: Tile) -> np.ndarray:
+            return self.processor.resized(photo.photo, tile.shape, tile.box)
+
+        with ThreadPoolExecutor(8) as pool:  # so that a GPU does not wait for one core
+            rgb = np.stack(list(pool.map(resized, *zip(*tiles, strict=True))))
+        return normalized(torch.from_numpy(rgb).to(self.model.device).permute(0, 3, 1, 2))

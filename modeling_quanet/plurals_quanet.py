@@ -1,6 +1,6 @@
 """English plurals, so that "coin" and "coins" are one prompt.
 
-CLIP takes the singular for a photo of just one, and may then miss a heap of them.
+An image-text model takes the singular for a photo of just one, and may then miss a heap of them.
 """
 
 import re
@@ -24,7 +24,12 @@ ENDINGS = (
     (r"([a-rt-z])", r"\1s"),
 )
 # The noun of "bottle of wine" or "car on the left" is the word before this.
-AFTER_NOUN = re.compile(r" (?:of|in|on|at|by|with|without|under|near|from|for|that|which|and|or) ")
+AFTER_NOUN = re.compile(r" (?:of|in|on|at|by|with|without|under|near|from|for|that|which) ")
+PARTICIPLE = re.compile(r"\w{2,}[^e]ed(?<!bed)(?<!shed)(?<!sled)")  # as in "car parked"
+
+
+def is_plural(word: str) -> bool:
+    return word in IRREGULAR.values() or bool(re.fullmatch(r"\w+[^sui'’]s", word))  # noqa: RUF001
 
 
 def plural(phrase: str) -> str:
@@ -32,7 +37,10 @@ def plural(phrase: str) -> str:
     phrase = re.sub(r"^(?:an?|the) ", "", phrase)
     end = found.start() if (found := AFTER_NOUN.search(phrase)) else len(phrase)
     *before, noun = phrase[:end].split(" ")
-    described = any(word in IRREGULAR.values() for word in before)  # "people walking"
+    if before and PARTICIPLE.fullmatch(noun):
+        return f"{plural(' '.join(before))} {noun}{phrase[end:]}"
+    # "People walking" is plural already, and "Münzen" is not English.
+    described = any(map(is_plural, before)) or not noun.isascii()
     if noun in IRREGULAR:
         noun = IRREGULAR[noun]
     elif not (described or noun in IRREGULAR.values() or UNCHANGED.fullmatch(noun)):
@@ -41,3 +49,15 @@ def plural(phrase: str) -> str:
             if changed:
                 break
     return " ".join([*before, noun]) + phrase[end:]
+
+
+def singular(phrase: str) -> str:
+    """A phrase whose plural this is, or else the phrase itself."""
+    *before, noun = phrase.split(" ")
+    guesses = [one for one, many in IRREGULAR.items() if many == noun]
+    guesses += [
+        re.sub(*rule, noun)
+        for rule in (("ies$", "y"), ("(?<=ss|ch|sh|.x|to|go)es$", ""), ("ves$", "f"), ("s$", ""))
+    ]
+    phrases = (" ".join([*before, guess]) for guess in guesses if guess != noun)
+    return next((each for each in phrases if plural(each) == phrase), phrase)

@@ -1,110 +1,233 @@
-"""Counts in whole photos of any size: one pass, then closer passes where objects are small."""
+"""Counts in whole photos of any size: finds each kind at the scale that it needs, then names."""
 
 from collections.abc import Sequence
-from typing import Any
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
-import torch.nn.functional as F
+from numpy.typing import NDArray
 from PIL import Image
-from torch import Tensor
+from scipy.spatial import KDTree
 
-from .modeling_quanet import QUANetModel
-from .passes_quanet import Look, Passes, Query
-from .peaks_quanet import whole_objects
-from .tiles_quanet import blend, tiles_of
-from .zoom_quanet import Estimate, Zoom
+from .attributes_quanet import Name, parsed
+from .detections_quanet import Detections, objects_and_crowd, peaks_as_objects
+from .exemplars_quanet import Exemplars
+from .naming_quanet import Namer
+from .objects_quanet import peaks_of
+from .passes_quanet import EncodedPhoto, Job, Passes
+from .processing_quanet import QUANetProcessor
+from .prompts_quanet import category_of
+from .scale_quanet import Estimate, closer, step_for, tiles_at
+from .tiles_quanet import Tile, tiles_of
 
-SEARCH_ZOOM = 4
-PANEL_MARGIN, HIGHEST_BAR = 3.0, 2.0  # logits of presence
+if TYPE_CHECKING:
+    from .modeling_quanet import QUANetModel
+
+type Floats = NDArray[np.float32]
+type Found = tuple[Floats, Floats, Floats]
+type Examples = tuple[EncodedPhoto, Floats]
+
+UNNAMED = "objects"  # what examples with no prompt are called
 
 
-def panel_presence(presence: Tensor) -> Tensor:
-    """The probabilities that the panels of one photo hold a thing, each in view of the others.
+@dataclass(frozen=True)
+class Sighting:
+    """One kind of thing in one photo."""
 
-    A panel counts whatever in it fits the prompt best. So beside a panel that surely holds the
-    thing, a doubtful one is held to a higher bar: it is likely to show something else.
-    """
-    logits = presence.logit()
-    return (logits - (logits.max() - PANEL_MARGIN).clamp(0, HIGHEST_BAR)).sigmoid()
+    objects: Detections
+    crowd: Floats  # (H, W) the density of those that cannot be told apart
+    clumps: Detections  # that density's peaks, which take a name for the mass around them
 
-
-def most_detailed_part(photo: Image.Image, tokens: tuple[int, int], side: int) -> Image.Image:
-    """Of `tokens` across and down, the square of `side` with the most contrast in its tokens."""
-    fine = photo.resize((4 * tokens[0], 4 * tokens[1]), reducing_gap=2.0)
-    pixels = torch.from_numpy(np.array(fine)).permute(2, 0, 1).float()
-    detail = (F.avg_pool2d(pixels**2, 4) - F.avg_pool2d(pixels, 4) ** 2).sum(0, keepdim=True)
-    windows = F.avg_pool2d(detail, side, stride=1)[0]
-    top, left = divmod(int(windows.argmax()), windows.shape[1])
-    box = np.array([left, top, left + side, top + side]) * np.tile(np.divide(photo.size, tokens), 2)
-    return photo.crop(tuple(box.astype(int).tolist()))
+    def part(self, chosen: NDArray[np.bool_]) -> Sighting:
+        """Keep what is chosen of the objects and then the clumps."""
+        objects, clumps = np.split(chosen, [len(self.objects)])
+        crowd = self.crowd
+        if not clumps.all():
+            cells, crowd = np.argwhere(crowd), crowd.copy()
+            owners = KDTree(self.clumps.points[:, ::-1] * crowd.shape).query(cells + 0.5)[1]
+            crowd[tuple(cells.T)] *= clumps[owners]
+        return Sighting(self.objects[objects], crowd, self.clumps[clumps])
 
 
 class QUANetPredictor:
-    """Holds some photos' encodings and answers any number of prompts about them."""
+    default_prompt = ""
+    locates = True
+
+    def __init__(self, model: QUANetModel, processor: QUANetProcessor) -> None:
+        self.model, self.settings, self.passes = model, processor, Passes(model, processor)
+        self._zooms = bool(processor.min_spacing and model.config.spacing_weight)
+
+    def check(self, prompts: Sequence[str], exclude: Sequence[str], examples: bool) -> None:
+        self.settings.prompts([*prompts, *exclude])
+        if both := set(map(category_of, prompts)) & set(map(category_of, exclude)):
+            raise ValueError(f'"{both.pop()}" is both counted and excluded.')
+        if exclude and self.model.grounder is None:
+            raise ValueError("This model cannot exclude things: it was trained without grounding.")
+        if examples and self.model.matcher is None:
+            raise ValueError('This model was trained without examples. Use the one named "quanet".')
+
+    def encode(self, photo: Image.Image) -> EncodedPhoto:
+        grid = self.settings.grid_for(photo.width / photo.height)
+        return EncodedPhoto(
+            photo, tiles_of(grid, self.settings.tile_side, self.settings.tile_overlap)
+        )
 
     @torch.inference_mode()
-    def __init__(self, model: QUANetModel, processor: Any, photos: Sequence[Image.Image]) -> None:
-        self.processor, self.passes = processor, Passes(model, processor)
-        self.cells = model.config.cells_per_token
-        self.refines = bool(processor.min_spacing and model.config.spacing_weight)
-        self.looks = [self._look(photo) for photo in photos]
-        self.passes.describe(self.looks)
-        self.samples: dict[Look, Look] = {}
+    def find(
+        self,
+        photos: Sequence[EncodedPhoto],
+        prompts: Sequence[str],
+        exclude: Sequence[str],
+        examples: Examples | None,
+    ) -> list[list[Found]]:
+        asked = [self._name(text) for text in prompts]
+        names = list(dict.fromkeys([*asked, *map(self._name, exclude)]))
+        by_example = asked[0].kind if examples else None
+        if len(names) > 1 or by_example != UNNAMED:
+            self.passes.describe(photos)
+        sightings = {
+            kind: self._sightings(photos, kind, names, examples if kind == by_example else None)
+            for kind in dict.fromkeys(name.kind for name in names)
+        }
+        answers = []
+        for photo in photos:
+            seen = {kind: each[photo] for kind, each in sightings.items()}
+            pooled = {k: Detections.joined([each.objects, each.clumps]) for k, each in seen.items()}
+            chosen = dict(zip(names, Namer(self.passes, photo).chosen(pooled, names), strict=True))
+            answers.append([found(seen[name.kind].part(chosen[name]), photo) for name in asked])
+        return answers
 
-    @torch.inference_mode()
-    def densities(self, prompt: str, exclude: Sequence[str] = ()) -> list[Tensor]:
-        """For each photo, a map (H, W) that spans it and sums to the count."""
-        query = self.passes.query(prompt, exclude)
-        estimates = self._first(self.looks, query)
-        if not self.refines:
-            return [each.wanted for each in estimates]
-        estimates = [self._searched(each, query) for each in estimates]
-        Zoom(self.passes, self.processor).refine(estimates, query)
-        return [self._whole(each) for each in estimates]
+    def _name(self, text: str) -> Name:
+        """A label that was trained on, such as "red blood cells", is a kind of its own."""
+        category = category_of(text)
+        name = parsed(category)
+        return (
+            Name(category, category)
+            if self._is_trained(category) or self.model.grounder is None
+            else name
+        )
 
-    def _look(self, photo: Image.Image, zoom: int = 1) -> Look:
-        rows, columns = self.processor.grid_for(photo.width / photo.height)
-        sides = self.processor.tile_side, self.processor.tile_overlap
-        return Look(photo, tiles_of((zoom * rows, zoom * columns), *sides))
+    def _is_trained(self, category: str) -> bool:
+        return category in map(category_of, self.model.config.known_words)
 
-    def _searched(self, estimate: Estimate, query: Query) -> Estimate:
-        """In a large photo, things can be too small for the first pass to see at all.
+    def _sightings(
+        self,
+        photos: Sequence[EncodedPhoto],
+        kind: str,
+        names: Sequence[Name],
+        examples: Examples | None,
+    ) -> dict[EncodedPhoto, Sighting]:
+        cells = self.model.config.cells_per_token
+        estimates = {photo: Estimate.empty(photo, photo.first_tiles, cells) for photo in photos}
+        prompt = None if examples and kind == UNNAMED else kind
+        if examples is None:
+            wordings = dict.fromkeys([kind, *(n.description for n in names if n.kind == kind)])
+            photos = self.passes.showing(photos, list(wordings))
+        plans = [self._first(estimates[photo], examples) for photo in photos]
+        marked: dict[EncodedPhoto, Examples | None] = dict.fromkeys(photos, examples)
+        while plans:
+            jobs = []
+            for estimate, tiles in plans:
+                shown = marked[estimate.photo]
+                exemplars = self._exemplars(estimate, shown) if shown else None
+                jobs += [Job(estimate.photo, tile, exemplars) for tile in tiles]
+            results = self.passes.count(jobs, prompt)
+            counted = [
+                each.updated({tile: results[each.photo, tile] for tile in tiles})
+                for each, tiles in plans
+            ]
+            estimates |= {each.photo: each for each in counted}
+            plans = []
+            for each in counted if self._zooms else ():
+                plan = closer(each, self.settings)
+                if not examples and len(best := self._own_examples(each, kind)):
+                    small = np.median(size_of(best, each.grid)) < self.settings.own_below
+                    if small and not marked[each.photo]:
+                        plan = each, each.tiles
+                    marked[each.photo] = (each.photo, best) if plan else None
+                if not (plan or examples) and each.tiles is each.photo.first_tiles:
+                    plan = self._multitude(each, kind)
+                plans += [plan] if plan else []
+        return {photo: self._sighting(each) for photo, each in estimates.items()}
 
-        So where it finds none, a close sample is tried. If that holds tiny ones, so may the rest.
+    def _multitude(self, estimate: Estimate, kind: str) -> tuple[Estimate, list[Tile]] | None:
+        """A new start at twice the scale, if one closer tile shows that a "few" things are many.
+
+        From afar, the dots on a shirt pass for one thing. So does a shirt, but then a part of it
+        does not fit the name as well as the whole does.
         """
-        look, (rows, columns) = estimate.look, estimate.grid
-        size = SEARCH_ZOOM * columns, SEARCH_ZOOM * rows
-        if estimate.count >= 0.5 or look.photo.width < size[0] * self.processor.patch_size:
-            return estimate
-        if look not in self.samples:
-            self.samples[look] = self._look(
-                most_detailed_part(look.photo, size, min(rows, columns))
-            )
-            self.passes.describe([self.samples[look]])
-        (sample,) = self._first([self.samples[look]], query)
-        tiny = sample.wanted * (sample.spacing < SEARCH_ZOOM)
-        if sample.present.max() < 1 or tiny.sum() < max(0.7, sample.count / 2):
-            return estimate
-        close = self._look(look.photo, SEARCH_ZOOM)
-        self.passes.describe([close])
-        return self._first([close], query)[0]
+        photo, (few, many) = estimate.photo, self.settings.few_and_many
+        if not self.settings.zoom_above < estimate.maps[0].sum() < few:
+            return None
+        surest = estimate.candidates.surest(1)
+        if len(surest) and not (
+            size_of(surest.boxes, estimate.grid)[0] > self.settings.large_side
+            and Namer(self.passes, photo).fits_a_part(surest, kind)
+        ):
+            return None
+        larger = estimate.enlarged(2)
+        fullest = max(
+            larger.tiles, key=lambda t: float(larger.maps[0][t.cells(larger.cells)].sum())
+        )
+        if self.passes.count([Job(photo, fullest)], kind)[photo, fullest].maps[0].sum() < many:
+            return None
+        return Estimate.empty(photo, larger.tiles, larger.cells), larger.tiles
 
-    def _first(self, looks: Sequence[Look], query: Query) -> list[Estimate]:
-        found, estimates = self.passes.first(looks, query), []
-        for look in looks:
-            sightings = [found[look, panel] for panel in look.panels]
-            presence = panel_presence(torch.stack([each.presence for each in sightings]))
-            shares = self.passes.model.confidence(presence)
-            parts = {
-                panel: torch.stack([*each.maps, share.expand_as(each.kept), each.kept])
-                for panel, each, share in zip(look.panels, sightings, shares, strict=True)
-            }
-            estimates.append(Estimate(look, look.panels[0].grid, *blend(parts, self.cells)))
-        return estimates
+    def _own_examples(self, estimate: Estimate, kind: str) -> Floats:
+        """Small things are hard to see, and the surest few of them show what to look for.
 
-    def _whole(self, estimate: Estimate) -> Tensor:
-        if not (confidence := float((estimate.present * estimate.kept).max())):
-            return estimate.wanted
-        density, spacing = estimate.wanted.numpy() / confidence, estimate.spacing.numpy()
-        return torch.from_numpy(whole_objects(density, spacing * self.cells)) * confidence
+        A trained label needs none, and they would narrow it to those that look like these.
+        """
+        wanted = self.model.matcher and not self._is_trained(kind)
+        best = estimate.candidates.surest(self.settings.own_examples if wanted else 0)
+        return best.boxes[best.scores > self.settings.own_score]
+
+    def _first(self, empty: Estimate, examples: Examples | None) -> tuple[Estimate, list[Tile]]:
+        """The whole photo, at a scale that gives room to any examples whose size is known."""
+        if examples and len(boxes := examples[1][examples[1][:, 2] > 0]):
+            size = float(np.median(size_of(boxes, examples[0].grid)))
+            if step := step_for(size, empty, self.settings):
+                tiles = tiles_at(empty.grid, step)
+                if sum(tile.tokens for tile in tiles) <= self.settings.max_tokens:
+                    empty = Estimate.empty(empty.photo, tiles, empty.cells)
+        return empty, empty.tiles
+
+    def _exemplars(self, estimate: Estimate, examples: Examples) -> Exemplars:
+        """The examples at the estimate's scale. Their size holds only in their own photo."""
+        photo, boxes = examples
+        tiles, at_home = estimate.tiles, photo is estimate.photo
+        if not at_home:
+            step = min(estimate.grid) / min(estimate.photo.grid)
+            tiles = photo.first_tiles if step == 1 else tiles_at(photo.grid, step)
+        sizes = torch.tensor(boxes[None, :, 2:] * estimate.grid[::-1] * at_home).float()
+        mask = torch.ones(1, len(boxes), dtype=torch.bool, device=self.model.device)
+        return Exemplars(self.passes.exemplars(photo, tiles, boxes), sizes.to(mask.device), mask)
+
+    def _sighting(self, estimate: Estimate) -> Sighting:
+        density, spacing = estimate.maps.numpy()
+        candidates, crowded = estimate.candidates, spacing < self.settings.crowd_spacing
+        if self.model.object_head is None and self._zooms:
+            candidates, clumped = peaks_as_objects(density, spacing * estimate.cells)
+            crowded |= clumped
+        elif self.model.object_head is None:  # nothing has given each object a peak of its own
+            crowded[:] = True
+        objects, crowd = objects_and_crowd(candidates, density, crowded, self.settings.score_range)
+        peaks, heights = peaks_of(torch.from_numpy(crowd)[None], estimate.cells)
+        points = (peaks[heights > 0].numpy() / estimate.grid[::-1]).astype(np.float32)
+        clumps = Detections(np.tile(points, 2), heights[heights > 0].numpy())
+        clumps.boxes[:, 2:] = clumps.values_in(spacing)[:, None] / estimate.grid[::-1]
+        return Sighting(objects, crowd, clumps)
+
+
+def size_of(boxes: Floats, grid: tuple[int, int]) -> Floats:
+    """The side, in tokens, of a square with each box's area."""
+    return np.sqrt((boxes[:, 2:] * grid[::-1]).prod(1))
+
+
+def found(sighting: Sighting, photo: EncodedPhoto) -> Found:
+    """As the pipeline takes it: the crowd's density, and the objects' corners in pixels."""
+    centres, sizes = np.split(sighting.objects.boxes, 2, axis=1)
+    corners = np.hstack([centres - sizes / 2, centres + sizes / 2]).clip(0, 1)
+    boxes = (corners * np.tile(photo.photo.size, 2)).astype(np.float32)
+    return sighting.crowd, boxes, sighting.objects.scores

@@ -3,7 +3,7 @@
 import re
 from bisect import bisect_right
 
-from .plurals_quanet import plural
+from .plurals_quanet import plural, singular
 
 BIN_EDGES = (10, 20, 50, 100, 200, 500, 1000)
 INTERVALS = (1, 2, 3, 5, 10, 20, 35, 50)
@@ -34,6 +34,11 @@ def category_of(text: str) -> str:
 def category_prompt(text: str) -> str:
     """The prompt without a number, encoded on its own so that the count cannot leak into it."""
     return f"a photo of {category_of(text)}"
+
+
+def one_prompt(text: str) -> str:
+    """The prompt for one such object, which tells kinds apart better than the plural does."""
+    return f"a photo of a {singular(category_of(text))}"
 
 
 def interval(count: int) -> int:

@@ -1,4 +1,4 @@
-"""Knows the trained labels by sight, which finds things too small or too hidden for CLIP."""
+"""Knows the trained labels by sight, which finds things that the image-text model misses."""
 
 from typing import NamedTuple
 

@@ -4,6 +4,7 @@ import math
 from itertools import product
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -23,6 +24,33 @@ class Tile(NamedTuple):
     def box(self) -> tuple[float, float, float, float]:
         (height, width), rows, columns = self.grid, self.rows, self.columns
         return columns.start / width, rows.start / height, columns.stop / width, rows.stop / height
+
+    @property
+    def tokens(self) -> int:
+        return len(self.rows) * len(self.columns)
+
+    @property
+    def centre(self) -> np.ndarray:
+        return np.reshape(self.box, (2, 2)).mean(0)
+
+    def to_photo(self, boxes: np.ndarray) -> np.ndarray:
+        """Boxes (N, 4) of centre and size, from this tile's tokens to shares of the photo."""
+        corner = np.array([self.columns.start, self.rows.start, 0, 0])
+        return ((boxes + corner) / np.tile(self.grid[::-1], 2)).astype(np.float32)
+
+    def from_photo(self, boxes: np.ndarray) -> np.ndarray:
+        corner = np.array([self.columns.start, self.rows.start, 0, 0])
+        return (boxes * np.tile(self.grid[::-1], 2) - corner).astype(np.float32)
+
+    def depth(self, points: np.ndarray) -> np.ndarray:
+        """How far, in tokens, points (N, 2) of the photo are inside the edges that cut it."""
+        edges, tokens = np.reshape(self.box, (2, 2)), np.array(self.grid[::-1])
+        low, high = np.where([edges[0] > 0, edges[1] < 1], edges, [[-np.inf], [np.inf]])
+        return (np.minimum(points - low, high - points) * tokens).min(1)
+
+    def touches(self, other: Tile) -> bool:
+        pairs = zip(self[:2], other[:2], strict=True)
+        return all(a.start < b.stop and b.start < a.stop for a, b in pairs)
 
     def cells(self, per_token: int = 1) -> tuple[slice, ...]:
         return tuple(slice(s.start * per_token, s.stop * per_token) for s in self[:2])

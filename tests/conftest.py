@@ -1,5 +1,8 @@
+import io
 import json
 import os
+import subprocess
+import tarfile
 from pathlib import Path
 
 import numpy as np
@@ -29,6 +32,24 @@ TINY_CLIP = {
     "vision_cfg": {"image_size": 32, "layers": 3, "width": 64, "patch_size": 16},
     "text_cfg": {"width": 16, "heads": 2, "layers": 3},
 }
+TINY_SIGLIP = {
+    "text_config": {
+        "hidden_size": 16,
+        "num_hidden_layers": 1,
+        "num_attention_heads": 2,
+        "intermediate_size": 16,
+        "vocab_size": 256_000,
+        "bos_token_id": None,
+        "eos_token_id": None,
+    },
+    "vision_config": {
+        "hidden_size": 16,
+        "num_hidden_layers": 1,
+        "num_attention_heads": 2,
+        "intermediate_size": 16,
+        "image_size": 32,
+    },
+}
 TINY_HEAD = {
     "feature_blocks": [1, 2],
     "tuned_blocks": 1,
@@ -37,17 +58,15 @@ TINY_HEAD = {
 }
 
 
-def discs(centres, size=(448, 336), radius=14):
-    """Shaded red balls on a pale table."""
-    image = Image.new("RGB", size, (232, 228, 218))
+def discs(centres, size=(448, 336), radius=14, channel=0, image=None):
+    """Shaded balls on a pale table: red, or with `channel` green or blue."""
+    image = image or Image.new("RGB", size, (232, 228, 218))
     draw = ImageDraw.Draw(image)
     for x, y in centres:
         for step in np.linspace(0, 0.9, 8):
-            shift, colour = (
-                0.3 * radius * step,
-                (int(150 + 110 * step), *[int(20 + 150 * step**2)] * 2),
-            )
-            draw.circle((x - shift, y - shift), radius * (1 - step), fill=colour)
+            shift, colour = 0.3 * radius * step, [int(20 + 150 * step**2)] * 3
+            colour[channel] = int(150 + 110 * step)
+            draw.circle((x - shift, y - shift), radius * (1 - step), fill=tuple(colour))
     return image
 
 
@@ -67,6 +86,23 @@ def jittered_grid(columns, rows, size, seed=0):
 @pytest.fixture(scope="session")
 def counter():
     return subitize.load(device="cpu")
+
+
+@pytest.fixture(scope="session")
+def released(tmp_path_factory):
+    """Unpacks a folder as it was at a commit."""
+
+    def released(commit, folder):
+        archive = subprocess.run(
+            ["git", "archive", f"{commit}:{folder}"], cwd=ROOT, capture_output=True
+        )
+        if archive.returncode:
+            pytest.skip("needs the project's git history")
+        with tarfile.open(fileobj=io.BytesIO(archive.stdout)) as files:
+            files.extractall(target := tmp_path_factory.mktemp(commit))
+        return target
+
+    return released
 
 
 @pytest.fixture(scope="session")

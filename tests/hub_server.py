@@ -14,6 +14,7 @@ class Hub(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), Handler)
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.created, self.files = {}, {}
+        self.paid = True
 
 
 class Handler(BaseHTTPRequestHandler):
@@ -35,6 +36,8 @@ class Handler(BaseHTTPRequestHandler):
         if kind == "repos":
             request = json.loads(body)
             name = f"{request['organization']}/{request['name']}"
+            if request.get("type") == "space" and not (self.server.paid or "hardware" in request):
+                return self.answer({"error": "This needs a PRO subscription."}, 402)
             self.server.created.setdefault(name, request)
             prefix = "spaces/" if request.get("type") == "space" else ""
             self.answer({"url": f"{self.server.url}/{prefix}{name}"})
@@ -59,6 +62,8 @@ class Handler(BaseHTTPRequestHandler):
         parts = unquote(urlparse(self.path).path).split("/")[1:]
         if parts[0] == "api":
             name = "/".join(parts[2:4])
+            if parts[1] == "spaces" and name not in self.server.created:
+                return self.answer(b"", 404, X_Error_Code="RepoNotFound")
             files = self.server.files.get(name, {})
             if "tree" in parts:
                 listed = files.items() if len(parts) == 6 else []

@@ -1,29 +1,34 @@
 """Writes the model card of a saved package."""
 
 from pathlib import Path
-from typing import Any
 
 from huggingface_hub import ModelCardData
+from transformers import PreTrainedConfig
 
 DETAILS_MARK = "<!-- About these weights -->"
 SUMMARIES = {
     "quanet": ("apples", "QUANet (arXiv 2507.06679). It counts whatever you name in a photo."),
     "declip": ("people", "DE-CLIP. It counts the people in a crowd, and trains without labels."),
 }
+NEEDS = (
+    "transformers torch torchvision open_clip_torch opencv-python-headless pillow pillow-heif "
+    "scipy tifffile imagecodecs"
+)
 NO_DETAILS = (
     "No record came with these weights of their training data, their terms or their errors."
 )
 
 
-def card_text(config: Any, details: str | None, name: str) -> str:
+def card_text(config: PreTrainedConfig, details: str | None, name: str) -> str:
     """Hub metadata, a usage snippet for the package at `name`, and what is known of the weights."""
     prompt, summary = SUMMARIES[config.model_type]
     backbones = [value for key, value in vars(config).items() if key.endswith("_backbone")]
+    pinned = [each.partition("@")[0] for each in backbones if "@" in each]
     metadata = ModelCardData(
         library_name="transformers",
         license="other",
         license_name="see-data-and-terms",
-        base_model=[each.partition("@")[0] for each in backbones if "@" in each] or None,
+        base_model=pinned[0] if pinned else None,  # the Hub takes several for a merge
         tags=["object-counting", "subitize", config.model_type],
         language="en",
     )
@@ -33,8 +38,10 @@ def card_text(config: Any, details: str | None, name: str) -> str:
 
 This is a subitize model: {summary}
 
+It needs Python 3.14 or later.
+
 ```sh
-pip install transformers open_clip_torch opencv-python-headless pillow-heif scipy
+pip install {NEEDS}
 ```
 
 ```python

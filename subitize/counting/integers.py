@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from torch.overrides import wrap_torch_function
+from transformers import PreTrainedModel
 
 from .precision import attention_by_products
 
@@ -62,31 +63,40 @@ class IntegerLinear:
 
 
 class IntegerBlock(nn.Module):
-    """Stands in for a block of CLIP's image encoder or of DINOv2. It cannot be trained."""
+    """Stands in for an image block of CLIP, SigLIP or DINOv2. It cannot be trained."""
 
     def __init__(self, block: Any) -> None:
         super().__init__()
-        if hasattr(block, "ln_1"):
+        gains: tuple[Tensor | float, Tensor | float] = 1.0, 1.0
+        if hasattr(block, "ln_1"):  # CLIP's
             attention, (expand, self.activation, contract) = block.attn, block.mlp
             self.norms, self.heads = (block.ln_1, block.ln_2), attention.num_heads
             projection = attention.in_proj_weight, attention.in_proj_bias
-            output, gains = attention.out_proj, (1.0, 1.0)
+            output = attention.out_proj
         else:
-            attention, expand, contract = block.attention, block.mlp.fc1, block.mlp.fc2
-            self.activation = block.mlp.activation_fn
-            self.norms = block.norm1, block.norm2
+            expand, self.activation, contract = (
+                block.mlp.fc1,
+                block.mlp.activation_fn,
+                block.mlp.fc2,
+            )
+            if hasattr(block, "self_attn"):  # SigLIP's
+                attention, self.norms = block.self_attn, (block.layer_norm1, block.layer_norm2)
+                output = attention.out_proj
+            else:
+                attention, self.norms = block.attention, (block.norm1, block.norm2)
+                output = attention.o_proj
+                gains = block.layer_scale1.lambda1, block.layer_scale2.lambda1
             self.heads = attention.config.num_attention_heads
             parts = attention.q_proj, attention.k_proj, attention.v_proj
             projection = torch.cat([p.weight for p in parts]), torch.cat([p.bias for p in parts])
-            output = attention.o_proj
-            gains = block.layer_scale1.lambda1, block.layer_scale2.lambda1
         self.project = IntegerLinear(*projection)
         self.output = IntegerLinear(output.weight, output.bias, gains[0])
         self.expand = IntegerLinear(expand.weight, expand.bias)
         self.contract = IntegerLinear(contract.weight, contract.bias, gains[1])
 
-    @wrap_torch_function(lambda self, hidden: (hidden,))  # `ProductAttention` sees one call
-    def forward(self, hidden: Tensor) -> Tensor:
+    # So that `ProductAttention` sees one call, and not each of the operations inside.
+    @wrap_torch_function(lambda self, hidden, attention_mask=None: (hidden,))
+    def forward(self, hidden: Tensor, attention_mask: None = None) -> Tensor:
         """Map (B, L, C) to the same shape."""
         rows = hidden.flatten(0, 1).float()
         projected = self.project(self.norms[0](rows)).view(*hidden.shape[:2], 3, self.heads, -1)
@@ -97,25 +107,38 @@ class IntegerBlock(nn.Module):
         return self.contract(wide).add_(rows).view_as(hidden)
 
 
-class IntegerTwin:
-    """Makes a copy of a model that shares its tensors, but has integer blocks.
+def integer_blocks_of(model: PreTrainedModel) -> list[nn.Module]:
+    """The blocks that the model offers for integers, if its device is faster with them."""
+    offered = getattr(model, "integer_blocks", list)
+    return offered() if has_integers(model.device) and model.dtype == torch.float32 else []
 
-    So the model itself can still be saved, exported and trained. If it changes, so does the copy.
+
+@torch.no_grad()
+def with_integers[M: PreTrainedModel](model: M, blocks: list[nn.Module]) -> M:
+    """A copy of the model that shares its tensors, but has integers in place of these blocks."""
+    shared = {id(each): each for each in (*model.parameters(), *model.buffers(), model.config)}
+    stand_ins = {id(block): IntegerBlock(block) for block in blocks}
+    return copy.deepcopy(model, shared | stand_ins) if blocks else model
+
+
+class IntegerTwin:
+    """Keeps a copy of a model with integer blocks, and makes it again if the model changes.
+
+    So the model itself can still be saved, exported and trained.
     """
 
     def __init__(self) -> None:
-        self.known: tuple[Any, ...] = (None,)  # a state, its copy, and the tensors that it names
+        self.state: list[tuple[int, int]] = []
+        self.tensors: list[Tensor] = []  # held, so that no other tensor takes one of their ids
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[type, tuple[()]]:
         return type(self), ()  # packed weights cannot be copied or pickled, so they are made again
 
-    @torch.no_grad()
-    def of(self, model: Any) -> Any:
+    def of(self, model: PreTrainedModel) -> PreTrainedModel:
         tensors = [*model.parameters(), *model.buffers()]
         # A tensor that was made in inference mode keeps no version.
         state = [(id(t), t.is_inference() or t._version) for t in tensors]
-        if self.known[0] != state:
-            shared = {id(each): each for each in (*tensors, model.config)}
-            blocks = {id(block): IntegerBlock(block) for block in model.integer_blocks()}
-            self.known = state, copy.deepcopy(model, shared | blocks).eval(), tensors
-        return self.known[1]
+        if self.state != state:
+            self.twin = with_integers(model, integer_blocks_of(model)).eval()
+            self.state, self.tensors = state, tensors
+        return self.twin

@@ -1,7 +1,5 @@
 """Draws a count on its photo."""
 
-from typing import Any
-
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageDraw, ImageFont, ImageOps
@@ -12,7 +10,7 @@ SMALLEST_TYPE = 9
 REGIONS_A_SIDE = 4
 
 
-def glowing(photo: Image.Image, density: NDArray[Any]) -> Image.Image:
+def glowing(photo: Image.Image, density: NDArray[np.floating]) -> Image.Image:
     scale = float(np.clip(max(photo.size), *SIDES)) / max(photo.size)
     size = max(1, round(photo.width * scale)), max(1, round(photo.height * scale))
     picture = photo.resize(size, reducing_gap=3.0)
@@ -26,7 +24,7 @@ def glowing(photo: Image.Image, density: NDArray[Any]) -> Image.Image:
     return picture
 
 
-def draw_dots(picture: Image.Image, points: NDArray[Any], numbers: bool) -> None:
+def draw_dots(picture: Image.Image, points: NDArray[np.floating], numbers: bool) -> None:
     draw, longest = ImageDraw.Draw(picture), max(picture.size)
     room = float(np.median(KDTree(points).query(points, k=[2])[0].clip(max=longest)))
     digits = max(2, len(str(len(points))))
@@ -40,7 +38,7 @@ def draw_dots(picture: Image.Image, points: NDArray[Any], numbers: bool) -> None
             draw.text(point, str(number), "black", font, "mm")
 
 
-def draw_regional_counts(picture: Image.Image, density: NDArray[Any]) -> None:
+def draw_regional_counts(picture: Image.Image, density: NDArray[np.floating]) -> None:
     """Whole counts that add up to the rounded total, on a grid of nearly square regions."""
     draw, longest = ImageDraw.Draw(picture), max(picture.size)
     down, across = (
@@ -60,7 +58,7 @@ def draw_regional_counts(picture: Image.Image, density: NDArray[Any]) -> None:
         draw.text(centre, f"{count:,.0f}", "white", font, "mm", stroke_width=3, stroke_fill="black")
 
 
-def draw_outline(picture: Image.Image, polygon: NDArray[Any]) -> None:
+def draw_outline(picture: Image.Image, polygon: NDArray[np.floating]) -> None:
     corners = [*polygon.ravel().tolist(), *polygon[0].tolist()]
     for colour, width in (("black", 6), ("#22d3ee", 3)):
         ImageDraw.Draw(picture).line(corners, colour, width)

@@ -3,151 +3,209 @@
 import os
 import tempfile
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import Any, TypedDict, Unpack
+from weakref import WeakKeyDictionary
 
-import numpy as np
 import torch
-from huggingface_hub import HfApi, try_to_load_from_cache
+from huggingface_hub import CommitInfo, HfApi, try_to_load_from_cache
+from numpy.typing import ArrayLike
 from PIL import Image
-from transformers import Pipeline
+from transformers import Pipeline, PreTrainedModel, ProcessorMixin
 from transformers.dynamic_module_utils import custom_object_save
 
 from .card import card_text, details_in
-from .integers import IntegerTwin, has_integers
-from .photo import Photo, open_photo, opened_groups
-from .precision import fast_attention, fast_precision
-from .region import polygon_of, within
+from .examples import corners_of, shares_of
+from .integers import IntegerTwin
+from .photo import Photo, open_photo, opened_groups, pages_in
+from .precision import fast_precision, own_precision
+from .predictor import Floats, Found, Predictor
+from .region import polygon_of
 from .result import CountResult
 
 TASK = "object-counting"
 GPU_PHOTOS = 32  # counted together; a CPU gains nothing from more than one
-Prompts = str | Sequence[str]
+UNNAMED = "objects"  # the prompt of a count by examples alone
+type Prompts = str | Sequence[str]
+type Answer = CountResult | list[CountResult]
 
 
-@dataclass
-class OpenPhotos:
-    """Photos that keep their encodings from one call of a counter to the next."""
+@dataclass(eq=False)
+class OpenPhoto:
+    """A photo that keeps its encoding from one call to the next, for each model that counts it."""
 
-    images: list[Image.Image]
-    predictor: Any = None
+    image: Image.Image
+    encodings: WeakKeyDictionary[PreTrainedModel, object] = field(default_factory=WeakKeyDictionary)
+
+
+class Options(TypedDict, total=False):
+    exclude: Prompts | None
+    region: ArrayLike | None
+    examples: Iterable[ArrayLike] | None
+    example_photo: Photo | OpenPhoto | None
+
+
+@dataclass(frozen=True)
+class Question:
+    """The checked arguments of a call."""
+
+    prompts: list[str]
+    single: bool  # whether the prompt was one text, and not a list
+    exclude: list[str]
+    region: Floats | None
+    examples: Floats  # (E, 4) x1, y1, x2, y2
+    example_photo: OpenPhoto | None
+
+
+@dataclass(frozen=True)
+class Request:
+    """What passes through the steps of a transformers pipeline."""
+
+    photos: list[OpenPhoto]
+    question: Question
+    found: Sequence[list[Found]] = ()
 
 
 class ObjectCountingPipeline(Pipeline):
     """`counter(photo, prompt="apples")` returns a `CountResult`.
 
-    A list of prompts gives a list of results from one encoding of the photo, and a list of photos
+    A list of prompts gives a list of results, and each object goes to one of them. A list of photos
     gives a list of those answers. `exclude` names things to leave out, and `region` is a box
-    x1, y1, x2, y2 or a polygon of x, y pairs, in the upright photo's pixels.
+    x1, y1, x2, y2 or a polygon of x, y pairs. `examples` are boxes or x, y points on objects to
+    count, in `example_photo` or else in the first photo. All are in the upright photo's pixels.
     """
 
-    _load_processor: Any = True
-    _load_image_processor: Any = False
-    _load_feature_extractor: Any = False
-    _load_tokenizer: Any = False
-    processor: Any
+    _load_processor = True  # type: ignore[assignment]
+    _load_image_processor = _load_feature_extractor = _load_tokenizer = False  # type: ignore[assignment]
+    processor: ProcessorMixin
     card: str | None = None  # the model card's account of these weights
     exact = False  # computes in the weights' own precision, not the device's fastest
 
-    def __call__(self, inputs: Any, prompt: Prompts | None = None, **options: Any) -> Any:  # type: ignore[override]
+    def __call__(  # type: ignore[override]
+        self,
+        inputs: Photo | OpenPhoto | Iterable[Photo],
+        prompt: Prompts | None = None,
+        **options: Unpack[Options],
+    ) -> Any:
         if isinstance(inputs, list | tuple | Iterator) and not hasattr(inputs, "read"):
-            answers = map(raised, self.stream(inputs, prompt=prompt, **options))
+            answers = map(raised, self.stream(inputs, prompt, **options))  # type: ignore[arg-type]
             return answers if isinstance(inputs, Iterator) else list(answers)
-        photos = inputs if isinstance(inputs, OpenPhotos) else self.open(inputs)
-        return raised(self._count(photos, prompt=prompt, **options)[0])
+        question = self.question(prompt, **options)
+        return raised(self._count([self.open(inputs)], question)[0])  # type: ignore[arg-type]
 
-    def open(self, photo: Photo) -> OpenPhotos:
+    def open(self, photo: Photo | OpenPhoto) -> OpenPhoto:
         """A photo to pass to later calls, which then do not encode it again."""
-        return OpenPhotos([open_photo(photo)])
+        return photo if isinstance(photo, OpenPhoto) else OpenPhoto(open_photo(photo))
 
-    def stream(self, photos: Iterable[Photo], **options: Any) -> Iterator[Any]:
+    @staticmethod
+    def pages(path: str | os.PathLike[str]) -> list[str]:
+        """A name for each page of a file, to count as photos: "stack.tif#page=1" and so on."""
+        return pages_in(path)
+
+    def stream(
+        self, photos: Iterable[Photo], prompt: Prompts | None = None, **options: Unpack[Options]
+    ) -> Iterator[Answer | Exception]:
         """Yield each photo's answer, or the error that it gave, holding few photos at a time."""
-        for group in opened_groups(photos, 1 if self.device.type == "cpu" else GPU_PHOTOS):
-            images = [each for each in group if isinstance(each, Image.Image)]
-            answers = iter(self._count(OpenPhotos(images), **options) if images else [])
+        return self.answers(photos, self.question(prompt, **options))
+
+    def answers(self, photos: Iterable[Photo], question: Question) -> Iterator[Answer | Exception]:
+        """`stream`, for a question that is checked already."""
+        groups = opened_groups(photos, GPU_PHOTOS if self.device.type == "cuda" else 1)
+        if len(question.examples) and not question.example_photo and (first := next(groups, None)):
+            question = replace(question, example_photo=OpenPhoto(raised(first[0])))
+            groups = chain([first], groups)
+        for group in groups:
+            opened = [OpenPhoto(each) for each in group if isinstance(each, Image.Image)]
+            answers = iter(self._count(opened, question) if opened else [])
             yield from (each if isinstance(each, Exception) else next(answers) for each in group)
 
-    def _count(self, photos: OpenPhotos, **options: Any) -> Any:
-        self.call_count = 0  # or the base class would advise batching, which is done here
-        return super().__call__(photos, **options)
-
-    def _sanitize_parameters(  # type: ignore[override]
-        self, prompt: Prompts | None = None, exclude: Prompts | None = None, region: Any = None
-    ) -> tuple[dict[str, Any], ...]:
-        options = {"prompt": prompt, "exclude": exclude, "region": region}
-        return {name: value for name, value in options.items() if value is not None}, {}, {}
-
-    def preprocess(  # type: ignore[override]
+    def question(
         self,
-        photos: OpenPhotos,
         prompt: Prompts | None = None,
-        exclude: Prompts = (),
-        region: Any = None,
-    ) -> dict[str, Any]:
-        prompt = self.processor.default_prompt if prompt is None else prompt
+        exclude: Prompts | None = None,
+        region: ArrayLike | None = None,
+        examples: Iterable[ArrayLike] | None = None,
+        example_photo: Photo | OpenPhoto | None = None,
+    ) -> Question:
+        """Check a call's arguments. An error names what the model cannot take."""
+        corners = corners_of(() if examples is None else examples)
+        if prompt is None or (len(corners) and not prompt):
+            prompt = UNNAMED if len(corners) else self.predictor().default_prompt
         prompts, exclude = (
-            [text] if isinstance(text, str) else list(text) for text in (prompt, exclude)
+            [text] if isinstance(text, str) else list(text) for text in (prompt, exclude or ())
         )
-        self.check_prompts(prompts, exclude)
-        return {
-            "photos": photos,
-            "prompts": prompts,
-            "exclude": exclude,
-            "polygon": None if region is None else polygon_of(region),
-            "single": isinstance(prompt, str),
-        }
-
-    def check_prompts(self, prompts: Sequence[str], exclude: Sequence[str] = ()) -> None:
-        """Raise ValueError, naming the cause, if the model cannot take one of these."""
         if odd := [text for text in (*prompts, *exclude) if not isinstance(text, str)]:
             raise TypeError(f"A prompt is text, not {type(odd[0]).__name__}.")
-        self.processor.check_prompts(self.model, prompts or [""], exclude)
+        if len(corners) and len(prompts) > 1:
+            raise ValueError("Examples show one kind of thing, so they take one prompt or none.")
+        if example_photo is not None and not len(corners):
+            raise ValueError("The example photo needs examples: boxes or points in it.")
+        self.predictor().check(prompts or [""], exclude, bool(len(corners)))
+        shown = None if example_photo is None else self.open(example_photo)
+        if shown:
+            shares_of(corners, shown.image.size)
+        polygon = None if region is None else polygon_of(region)
+        return Question(prompts, isinstance(prompt, str), exclude, polygon, corners, shown)
 
-    def counting_model(self) -> Any:
+    def predictor(self) -> Predictor[object]:
+        return self.counting_model().predictor(self.processor)  # type: ignore[operator]
+
+    def counting_model(self) -> PreTrainedModel:
         """`model`, or its twin with integer blocks where that is faster."""
-        suited = hasattr(self.model, "integer_blocks") and has_integers(self.model.device)
-        return self._twin.of(self.model) if suited and self._rounds() else self.model
-
-    def _rounds(self) -> bool:
-        return self.model.dtype == torch.float32 and not self.exact
+        return self.model if self.exact else self._twin.of(self.model)
 
     @cached_property
     def _twin(self) -> IntegerTwin:
         return IntegerTwin()
 
-    def _forward(self, inputs: dict[str, Any]) -> dict[str, Any]:  # type: ignore[override]
-        photos = inputs["photos"]
-        with (fast_precision if self._rounds() else fast_attention)(self.model.device):
-            if photos.predictor is None:
-                photos.predictor = self.processor.predictor(self.counting_model(), photos.images)
-            maps = [
-                photos.predictor.densities(text, inputs["exclude"]) for text in inputs["prompts"]
-            ]
-        return {**inputs, "maps": maps}
+    def _count(self, photos: list[OpenPhoto], question: Question) -> list[Answer | Exception]:
+        self.call_count = 0  # or the base class would advise batching, which is done here
+        return super().__call__(Request(photos, question))
 
-    def postprocess(self, outputs: dict[str, Any]) -> list[Any]:  # type: ignore[override]
+    def _sanitize_parameters(self) -> tuple[dict[str, object], ...]:  # type: ignore[override]
+        return {}, {}, {}
+
+    def preprocess(self, request: Request) -> Request:  # type: ignore[override]
+        return request
+
+    def _forward(self, request: Request) -> Request:  # type: ignore[override]
+        model, predictor, question = self.counting_model(), self.predictor(), request.question
+
+        def encoding(photo: OpenPhoto) -> object:
+            if question.example_photo and photo.image == question.example_photo.image:
+                photo = question.example_photo
+            if model not in photo.encodings:
+                photo.encodings[model] = predictor.encode(photo.image)
+            return photo.encodings[model]
+
+        examples = None
+        if len(question.examples):
+            shown = question.example_photo or request.photos[0]
+            examples = encoding(shown), shares_of(question.examples, shown.image.size)
+        photos = [encoding(photo) for photo in request.photos]
+        distinct = list({id(each): each for each in photos}.values())
+        rounds = model.dtype == torch.float32 and not self.exact
+        with (fast_precision if rounds else own_precision)(model.device):
+            found = predictor.find(distinct, question.prompts, question.exclude, examples)
+        return replace(request, found=[found[distinct.index(each)] for each in photos])
+
+    def postprocess(self, request: Request) -> list[Answer | Exception]:  # type: ignore[override]
         """For each photo its answer, or an error that concerns it alone."""
-        answers: list[Any] = []
-        for index, image in enumerate(outputs["photos"].images):
+        answers: list[Answer | Exception] = []
+        question, locates = request.question, self.predictor().locates
+        for photo, found in zip(request.photos, request.found, strict=True):
             try:
                 results = [
-                    self._result(prompt, maps[index], image, outputs["polygon"])
-                    for prompt, maps in zip(outputs["prompts"], outputs["maps"], strict=True)
+                    CountResult.of(prompt, photo.image, each, locates, question.region)
+                    for prompt, each in zip(question.prompts, found, strict=True)
                 ]
-                answers.append(results[0] if outputs["single"] else results)
+                answers.append(results[0] if question.single else results)
             except ValueError as error:
                 answers.append(error)
         return answers
-
-    def _result(
-        self, prompt: str, raw: torch.Tensor, image: Image.Image, polygon: Any
-    ) -> CountResult:
-        density, locates = with_aspect(raw, image.size), self.processor.locates
-        if polygon is not None:
-            density = within(density, polygon, image.size, by_object=locates)
-        return CountResult(prompt, float(density.sum()), density, image, locates, polygon)
 
     def save_pretrained(self, save_directory: str | os.PathLike[str], **kwargs: Any) -> None:
         """Write a complete model, with the processor, code and card that the base class omits."""
@@ -176,7 +234,7 @@ class ObjectCountingPipeline(Pipeline):
         private: bool | None = True,
         token: str | bool | None = None,
         **options: Any,
-    ) -> Any:
+    ) -> CommitInfo:
         """Upload the complete package, and nothing else. A new repository is private by default.
 
         `options`, such as `commit_message`, go to `huggingface_hub.upload_folder`.
@@ -196,17 +254,7 @@ class ObjectCountingPipeline(Pipeline):
             return api.upload_folder(repo_id=repo_id, folder_path=folder, **options)
 
 
-def raised(answer: Any) -> Any:
+def raised[T](answer: T | Exception) -> T:
     if isinstance(answer, Exception):
         raise answer
     return answer
-
-
-def with_aspect(density: torch.Tensor, size: tuple[int, int]) -> np.ndarray:
-    """Stretch a map to the photo's own aspect ratio, with no negative cell and the same sum."""
-    scale = max(density.shape) / max(size)
-    width, height = (max(1, round(side * scale)) for side in size)
-    positive = Image.fromarray(density.clamp(min=0).numpy())
-    resized = np.array(positive.resize((width, height), Image.Resampling.BILINEAR))
-    total = resized.sum()
-    return resized * (max(0.0, float(density.sum())) / total) if total > 0 else resized

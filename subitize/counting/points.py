@@ -7,7 +7,7 @@ from scipy.spatial import KDTree
 
 
 def locate(density: NDArray[np.float32]) -> NDArray[np.float32]:
-    """As many points as the rounded sum, as (N, 2) x, y in cells, in reading order.
+    """As many points as the rounded sum, as (N, 2) x, y in cells.
 
     Each peak of the map takes the mass nearest to it. Points go to the peaks by mass, and a peak
     that holds several objects spreads its points over its cells.
@@ -42,11 +42,21 @@ def locate(density: NDArray[np.float32]) -> NDArray[np.float32]:
         weight, *moments = (np.bincount(nearest, mass**2 * v, number) for v in (1, *cells.T))
         fed = weight > 0
         points[fed] = np.column_stack(moments)[fed] / weight[fed, None]
-    # Reading order: a row is a little over half as tall as the objects' spacing.
-    points = points[points[:, 1].argsort(kind="stable")]
-    room = np.median(KDTree(points).query(points, k=[2])[0].clip(max=len(density)))
-    rows, top = np.empty(number), -np.inf
-    for index, y in enumerate(points[:, 1].tolist()):
-        top = y if y - top > 0.6 * room else top
+    return points.astype(np.float32)
+
+
+def gaps_of(points: NDArray[np.float32], most: float) -> NDArray[np.float64]:
+    """The distance (N,) from each point to the nearest other one, up to `most`."""
+    return KDTree(points).query(points, k=[2])[0][:, 0].clip(max=most)
+
+
+def reading_order(points: NDArray[np.float32], height: float) -> NDArray[np.intp]:
+    """Row by row, where a row is a little over half as tall as the objects' spacing."""
+    if not len(points):
+        return np.zeros(0, np.intp)
+    room = np.median(gaps_of(points, height))
+    rows, top = np.empty(len(points)), -np.inf
+    for index in points[:, 1].argsort(kind="stable"):
+        top = points[index, 1] if points[index, 1] - top > 0.6 * room else top
         rows[index] = top
-    return points[np.lexsort((points[:, 0], rows))].astype(np.float32)
+    return np.lexsort((points[:, 0], rows))

@@ -1,14 +1,16 @@
 """Fetches pretrained backbones from the Hugging Face Hub."""
 
 from pathlib import Path
-from typing import Any
 
 import open_clip
 from huggingface_hub import hf_hub_download
 from huggingface_hub.errors import HfHubHTTPError, LocalEntryNotFoundError
 
+from subitize.data.rows import Json
+
 MODEL_FILES = ("config.json", "model.safetensors")
-BERT_FILES = (*MODEL_FILES, "tokenizer.json", "tokenizer_config.json")
+TEXT_MODEL_FILES = (*MODEL_FILES, "tokenizer.json", "tokenizer_config.json")
+SIGLIP = "google/siglip2-base-patch16-224@75de2d55ec2d0b4efc50b3e9ad70dba96a7b2fa2"
 CLIP_FILE = "open_clip_model.safetensors"
 CLIP_ARCHITECTURE = "ViT-B-16-quickgelu"
 
@@ -37,5 +39,5 @@ def fetch(backbone: str, files: tuple[str, ...]) -> Path:
     return Path(paths[0]).parent
 
 
-def clip_config() -> dict[str, Any]:
+def clip_config() -> Json:
     return open_clip.get_model_config(CLIP_ARCHITECTURE)

@@ -4,62 +4,85 @@ import json
 import logging
 import shutil
 from pathlib import Path
-from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.export import Dim
 
-from modeling_quanet import peaks_quanet, plurals_quanet, prompts_quanet
-from modeling_quanet.encoders_quanet import normalized
+from modeling_declip import DECLIPModel, DECLIPProcessor
+from modeling_quanet import (
+    QUANetModel,
+    QUANetProcessor,
+    detections_quanet,
+    plurals_quanet,
+    prompts_quanet,
+)
+from modeling_quanet.encoders_quanet import PromptEncoder, normalized
+from modeling_quanet.objects_quanet import MOST_PEAKS
 from subitize.counting.card import NO_DETAILS
+from subitize.counting.pipeline import ObjectCountingPipeline
 
 from .extras import require
 
 EXAMPLES = Path(__file__).parent / "onnx_examples"
 
 
-class Graph(nn.Module):
-    def __init__(self, model: Any, processor: Any) -> None:
+class PromptGraph(nn.Module):
+    def __init__(self, text: PromptEncoder) -> None:
         super().__init__()
-        self.model, self.processor = model, processor
+        self.text = text
 
-
-class PromptGraph(Graph):
     def forward(self, input_ids: Tensor) -> Tensor:
-        return self.model.text.embed_text(input_ids, torch.ones_like(input_ids).sum(1))
+        return self.text.embed_text(input_ids, torch.ones_like(input_ids).sum(1))
 
 
-class PhotoGraph(Graph):
-    """One pass. `photo` is (rows, patch, columns, patch, 3), and `small` likewise for CLIP."""
+class PhotoGraph(nn.Module):
+    """One pass. `photo` is (rows, patch, columns, patch, 3), and `small` is the same for the
+    image-text model."""
+
+    def __init__(self, model: QUANetModel) -> None:
+        super().__init__()
+        self.model = model
 
     def forward(self, photo: Tensor, small: Tensor, prompt: Tensor) -> tuple[Tensor, ...]:
         model, text = self.model, prompt[:, None]
+        assert model.clip_image is not None
         pixels, clip_pixels = (
             normalized(rgb.flatten(2, 3).flatten(0, 1).permute(2, 0, 1)[None])
             for rgb in (photo, small)
         )
-        image = model.encode_image(pixels, model.text.embed_patches(clip_pixels))
-        findings = model.search(image, text)
-        decoded = model.decode(image, text, torch.ones(1, 1, dtype=torch.bool), findings)
+        image = model.encode_image(pixels)
+        image = model.described(image, model.clip_image.embed_patches(clip_pixels))
+        findings, mask = model.search(image, text), torch.ones(1, 1, dtype=torch.bool)
+        decoded = model.decode(image, (text, mask), findings, candidates=MOST_PEAKS)
         spacing = nn.functional.interpolate(
             decoded.log_spacing[None], decoded.density.shape[1:], mode="bilinear"
         )
-        confidence = model.confidence(model.presence(findings))[0, 0]
-        return decoded.density[0], model.config.cells_per_token * spacing[0, 0].exp(), confidence
+        present = model.is_present(findings)
+        assert present is not None
+        spacing = model.config.cells_per_token * spacing[0, 0].exp()
+        outputs = decoded.density[0], spacing, present[0, 0].float()
+        if (objects := decoded.objects) is None:
+            return outputs
+        return *outputs, objects.boxes[0], objects.scores[0]
 
 
-class TileGraph(Graph):
+class TileGraph(nn.Module):
+    def __init__(self, model: DECLIPModel, processor: DECLIPProcessor) -> None:
+        super().__init__()
+        self.model, self.processor = model, processor
+
     def forward(self, tiles: Tensor) -> Tensor:
         return self.model(self.processor.normalize(tiles)).density_map
 
 
 def write(
-    graph: Graph, path: Path, outputs: list[str], **inputs: tuple[Tensor, tuple[int, ...]]
+    graph: nn.Module, path: Path, outputs: list[str], **inputs: tuple[Tensor, tuple[int, ...]]
 ) -> None:
     """Each input is an example, with the axes that may have any length."""
     for chatty in ("onnxscript", "onnx_ir"):
         logging.getLogger(chatty).setLevel(logging.ERROR)
+    path.parent.mkdir(parents=True, exist_ok=True)
     torch.onnx.export(
         graph.eval(),
         tuple(example for example, _ in inputs.values()),
@@ -72,35 +95,40 @@ def write(
 
 
 @torch.no_grad()
-def save_onnx(counter: Any, folder: Path) -> None:
+def save_onnx(counter: ObjectCountingPipeline, folder: Path) -> None:
     require("onnxscript", "onnx", "ONNX export")
-    model, processor, config = counter.model, counter.processor, counter.model.config
-    if config.model_type == "quanet" and (model.grounder is None or not config.grounding_weight):
-        raise ValueError("Only a QUANet that is grounded by CLIP can be written as ONNX.")
-    folder.mkdir(parents=True, exist_ok=True)
-    settings = processor.to_dict()
-    if config.model_type == "declip":
-        model.constants()  # so that the graph holds the embeddings and no text encoder
-        tiles = torch.zeros(2, processor.tile_side, processor.tile_side, 3, dtype=torch.uint8)
-        write(TileGraph(model, processor), folder / "tiles.onnx", ["density"], tiles=(tiles, (0,)))
-    else:
-        ids, patch = processor.prompts(["red apples"])["input_ids"], processor.patch_size
-        clip_patch = config.clip_config["vision_cfg"]["patch_size"]
-        graph = PromptGraph(model, processor)
-        write(graph, folder / "prompt.onnx", ["prompt"], input_ids=(ids, (1,)))
-        write(
-            PhotoGraph(model, processor),
-            folder / "photo.onnx",
-            ["density", "spacing", "confidence"],
-            photo=(torch.zeros(24, patch, 31, patch, 3, dtype=torch.uint8), (0, 2)),
-            small=(torch.zeros(13, clip_patch, 17, clip_patch, 3, dtype=torch.uint8), (0, 2)),
-            prompt=(graph(ids), ()),
-        )
-        processor.tokenizer.backend_tokenizer.save(str(folder / "tokenizer.json"))
-        (folder / "quanet").mkdir()
-        for module in (peaks_quanet, plurals_quanet, prompts_quanet):  # these need no torch
-            shutil.copy(str(module.__file__), folder / "quanet")
-        settings |= {"clip_tokens": config.clip_tokens, "clip_patch_size": clip_patch}
+    settings = counter.processor.to_dict()
+    match counter.model, counter.processor:
+        case DECLIPModel() as model, DECLIPProcessor() as processor:
+            model.constants()  # so that the graph holds the embeddings and no text encoder
+            side, graph = processor.tile_side, TileGraph(model, processor)
+            tiles = torch.zeros(2, side, side, 3, dtype=torch.uint8)
+            write(graph, folder / "tiles.onnx", ["density"], tiles=(tiles, (0,)))
+        case QUANetModel() as model, QUANetProcessor() as processor:
+            settings |= write_quanet(model, processor, folder)
     (folder / "settings.json").write_text(json.dumps(settings, indent=2))
     (folder / "README.md").write_text(counter.details() or NO_DETAILS, "utf-8")
-    shutil.copy(EXAMPLES / f"count_{config.model_type}.py", folder / "count.py")
+    shutil.copy(EXAMPLES / f"count_{counter.model.config.model_type}.py", folder / "count.py")
+
+
+def write_quanet(model: QUANetModel, processor: QUANetProcessor, folder: Path) -> dict[str, int]:
+    """Write the graphs and what prepares a prompt. Return the settings that the processor lacks."""
+    text, image = model.text, model.clip_image
+    if not isinstance(text, PromptEncoder) or image is None or not model.config.grounding_weight:
+        raise ValueError("Only a QUANet that has an image-text model can be written as ONNX.")
+    ids, patch = processor.prompts(["red apples"])["input_ids"], processor.patch_size
+    graph = PromptGraph(text)
+    write(graph, folder / "prompt.onnx", ["prompt"], input_ids=(ids, (1,)))
+    write(
+        PhotoGraph(model),
+        folder / "photo.onnx",
+        ["density", "spacing", "confidence", *(["boxes", "scores"] if model.object_head else [])],
+        photo=(torch.zeros(24, patch, 31, patch, 3, dtype=torch.uint8), (0, 2)),
+        small=(torch.zeros(13, image.patch_size, 17, image.patch_size, 3).byte(), (0, 2)),
+        prompt=(graph(ids), ()),
+    )
+    processor.tokenizer.backend_tokenizer.save(str(folder / "tokenizer.json"))
+    (folder / "quanet").mkdir()
+    for module in (detections_quanet, plurals_quanet, prompts_quanet):  # these need no torch
+        shutil.copy(str(module.__file__), folder / "quanet")
+    return {"clip_tokens": model.config.clip_tokens, "clip_patch_size": image.patch_size}

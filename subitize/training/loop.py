@@ -4,8 +4,8 @@ import json
 import math
 import sys
 import time
+from collections import defaultdict
 from collections.abc import Iterator
-from typing import Any
 
 import cv2
 import joblib
@@ -13,11 +13,13 @@ import torch
 from accelerate import Accelerator
 from accelerate.utils import send_to_device, set_seed
 from torch import Tensor
+from torch.optim.swa_utils import get_ema_multi_avg_fn
 from torch.utils.data import DataLoader
 from tqdm import tqdm
 
+from subitize.counting.integers import integer_blocks_of, with_integers
 from subitize.counting.precision import fast_attention
-from subitize.models.loading import counter_for, load_counter, quiet, trained_tensors
+from subitize.models.loading import counter_for, load_counter, quiet, settings_of, trained_tensors
 
 from .cards import trained_card
 from .declip import task as declip
@@ -25,7 +27,7 @@ from .optimization import new_accelerator, new_optimizer, rate_factor
 from .quanet import task as quanet
 from .run import Progress, RunFolder
 from .settings import Settings, parse_settings
-from .task import Task
+from .task import Batch, Task
 
 TASKS = {"quanet": quanet.prepare, "declip": declip.prepare}
 GPU_STEPS_A_LOOK = 20  # reading the loss makes a GPU finish its queue
@@ -47,9 +49,11 @@ def train(settings: Settings) -> None:
     cv2.setNumThreads(0)  # views are small, and its threads do not survive a fork
     folder = RunFolder(settings)
     folder.check()
+    state = folder.load()
     set_seed(settings.seed)
     with accelerator.main_process_first():  # the others then find its downloads and caches
-        task = TASKS[settings.family](settings, accelerator)
+        task = TASKS[settings.family](settings, accelerator, state)
+    folder.check_data(state, task.data)
     accelerator.wait_for_everyone()
     if accelerator.is_main_process:
         folder.claim()
@@ -61,9 +65,15 @@ def train(settings: Settings) -> None:
     peak_rates = [group["lr"] for group in optimizer.param_groups]
     weights = trained_tensors(task.model)  # views of the live tensors
     average = cloned(weights)
-    network, optimizer = accelerator.prepare(task.model, optimizer)
+    frozen = [
+        block
+        for block in integer_blocks_of(task.model)
+        if settings.mixed_precision == "auto"
+        and not any(p.requires_grad for p in block.parameters())
+    ]
+    network, optimizer = accelerator.prepare(with_integers(task.model, frozen), optimizer)
     progress = Progress()
-    if state := folder.load():
+    if state:
         progress = Progress(**state["progress"])
         copy_into(weights, state["weights"])
         copy_into(average, state["average"])
@@ -77,6 +87,8 @@ def train(settings: Settings) -> None:
             print(f"Before training: {listed(progress.start_metrics)}", file=sys.stderr)
 
     workers = (0 if on_cpu else cores - 1) if settings.workers is None else settings.workers
+    if settings.uses > 1:  # one process keeps the encoded batches, and a worker has no GPU
+        workers = min(workers, int(on_cpu))
     loader = batches_from(progress.step * settings.accumulation, task, accelerator, workers)
     bar = tqdm(
         total=100,
@@ -87,7 +99,7 @@ def train(settings: Settings) -> None:
         mininterval=1,
     )
     started, saved = time.monotonic() - progress.seconds, progress.seconds
-    logs: list[Tensor] = []
+    logs: dict[str, list[Tensor]] = defaultdict(list)  # a batch need not have every loss
 
     while (share := progress.share(settings)) < 1:
         for group, peak in zip(optimizer.param_groups, peak_rates, strict=True):
@@ -104,27 +116,28 @@ def train(settings: Settings) -> None:
                     accelerator.clip_grad_norm_(network.parameters(), settings.max_grad_norm)
                 optimizer.step()
                 optimizer.zero_grad()
-            logs.append(torch.stack([output.loss, *output.losses.values()]).detach())
+            for name, loss in {"total": output.loss, **output.losses}.items():
+                logs[name].append(loss.detach())
         progress.step += 1
         decay = min(settings.average_decay, progress.step / (progress.step + 9))
-        torch._foreach_lerp_(list(average.values()), list(weights.values()), 1 - decay)
+        get_ema_multi_avg_fn(decay)(list(average.values()), list(weights.values()), None)
         if not (
             on_cpu or is_due(settings, share, progress) or progress.step % GPU_STEPS_A_LOOK == 0
         ):
             continue
 
         # Averaged over the processes, so that all of them stop and validate at the same step.
-        clock = torch.tensor([time.monotonic() - started], device=accelerator.device)
-        figures = torch.cat([clock, torch.stack(logs).mean(0)])
-        progress.seconds, *values = accelerator.reduce(figures, "mean").tolist()
+        losses = {f"loss/{name}": torch.stack(each).mean().item() for name, each in logs.items()}
         logs.clear()
-        if not math.isfinite(values[0]):
+        own = [time.monotonic() - started, losses["loss/total"]]
+        figures = accelerator.reduce(torch.tensor(own, device=accelerator.device), "mean")
+        progress.seconds, total = figures.tolist()
+        if not math.isfinite(total):
             raise FloatingPointError(
-                f"The loss is {values[0]} at step {progress.step}. Try a lower learning rate."
+                f"The loss is {total} at step {progress.step}. Try a lower learning rate."
             )
-        names = [f"loss/{name}" for name in ("total", *output.losses)]
-        accelerator.log(dict(zip(names, values, strict=True)), progress.step)
-        bar.set_postfix(step=progress.step, loss=f"{values[0]:.3f}", refresh=False)
+        accelerator.log(losses | {"loss/total": total}, progress.step)
+        bar.set_postfix(step=progress.step, loss=f"{total:.3f}", refresh=False)
         bar.update(100 * progress.share(settings) - bar.n)
 
         if due := is_due(settings, share, progress):
@@ -146,6 +159,11 @@ def train(settings: Settings) -> None:
             folder.save(
                 {
                     "progress": vars(progress),
+                    "blueprint": {
+                        "config": settings_of(task.model.config),
+                        "processor": settings_of(task.processor),
+                    },
+                    "data": task.data,
                     "weights": weights,
                     "average": average,
                     "optimizer": optimizer.state_dict(),
@@ -159,7 +177,7 @@ def train(settings: Settings) -> None:
     accelerator.end_training()
 
 
-def batches_from(first: int, task: Task, accelerator: Accelerator, workers: int) -> Iterator[Any]:
+def batches_from(first: int, task: Task, accelerator: Accelerator, workers: int) -> Iterator[Batch]:
     """Batch i depends only on the seed and i, so a resumed run sees what an unbroken one would."""
     world, device = accelerator.num_processes, accelerator.device
     for batch in DataLoader(
@@ -167,6 +185,9 @@ def batches_from(first: int, task: Task, accelerator: Accelerator, workers: int)
         batch_size=None,
         sampler=range(first * world + accelerator.process_index, sys.maxsize, world),
         num_workers=workers,
+        prefetch_factor=4 if workers else None,
+        # Python's default would import PyTorch and copy the cut-outs again for each worker.
+        multiprocessing_context="fork" if workers and sys.platform == "linux" else None,
         pin_memory=device.type == "cuda",
         generator=torch.Generator(),  # or starting would draw from the seeded global one
     ):
@@ -182,9 +203,9 @@ def is_due(settings: Settings, share_before: float, progress: Progress) -> bool:
 def hand_over(settings: Settings, task: Task, progress: Progress) -> None:
     """Write the best model, or the starting one if none beat it, and say how it compares."""
     before, after = progress.start_metrics, progress.best_metrics or progress.start_metrics
-    counter: Any = settings.start and load_counter(settings.start, "cpu")
-    if progress.best:
-        card = trained_card(settings, counter and counter.card, before, after)
+    counter = load_counter(settings.start, "cpu") if settings.start else None
+    if progress.best or counter is None:
+        card = trained_card(settings, counter.card if counter else None, before, after)
         copy_into(trained_tensors(task.model), progress.best)
         counter = counter_for(task.model, task.processor, task.model.device)
         counter.card = card

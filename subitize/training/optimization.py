@@ -1,7 +1,6 @@
 """The accelerator, the optimiser and its schedule."""
 
 from importlib.util import find_spec
-from typing import Any
 
 import torch
 from accelerate import Accelerator, DistributedDataParallelKwargs
@@ -28,7 +27,7 @@ def new_accelerator(settings: Settings) -> Accelerator:
     )
 
 
-def new_optimizer(model: Any, settings: Settings) -> torch.optim.Optimizer:
+def new_optimizer(model: torch.nn.Module, settings: Settings) -> torch.optim.Optimizer:
     groups: dict[tuple[float, float], list[torch.Tensor]] = {}
     for name, parameter in model.named_parameters():
         if parameter.requires_grad:

@@ -1,15 +1,21 @@
 """A run's folder: its settings, and a checkpoint that is whole whenever the run is killed."""
 
+import json
 import os
 from dataclasses import dataclass, field
-from typing import Any
+from pathlib import Path
+from typing import TypedDict
 
 import torch
 import yaml
 
+from subitize.data.rows import Json
+
 from .settings import Settings
 
-CHECKPOINT_VERSION = 1
+CHECKPOINT_VERSION = 2
+# The settings of the model that "quanet" named when checkpoints did not yet hold their own.
+FORMAT_2_QUANET = Path(__file__).with_name("quanet_format_2.json")
 # These may change between a run and its resumption; any other change makes it another run.
 ADJUSTABLE = {
     "output",
@@ -49,6 +55,23 @@ class Progress:
         return min(1, max(by_steps, by_time))
 
 
+class Blueprint(TypedDict):
+    """What a run's model is built from, whatever has become of the one that it started from."""
+
+    config: Json
+    processor: Json
+
+
+class Checkpoint(TypedDict):
+    blueprint: Blueprint | None
+    data: str | None  # a digest of the photos and labels
+    progress: Json
+    weights: dict[str, torch.Tensor]
+    average: dict[str, torch.Tensor]
+    optimizer: Json
+    scaler: Json | None
+
+
 class RunFolder:
     def __init__(self, settings: Settings) -> None:
         self.settings = settings.model_dump(mode="json", exclude={"output"})
@@ -78,7 +101,7 @@ class RunFolder:
         partial.write_text(yaml.safe_dump(self.settings, sort_keys=False))
         partial.replace(self.settings_file)
 
-    def save(self, state: dict[str, Any]) -> None:
+    def save(self, state: Checkpoint) -> None:
         partial = self.checkpoint_file.with_suffix(".partial")
         with partial.open("wb") as file:
             torch.save({"version": CHECKPOINT_VERSION, **state}, file)
@@ -86,10 +109,21 @@ class RunFolder:
             os.fsync(file.fileno())
         partial.replace(self.checkpoint_file)
 
-    def load(self) -> dict[str, Any] | None:
+    def load(self) -> Checkpoint | None:
         if not self.checkpoint_file.exists():
             return None
         state = torch.load(self.checkpoint_file, map_location="cpu", weights_only=True)
         if state["version"] > CHECKPOINT_VERSION:
             raise ValueError(f"{self.checkpoint_file} is from a later release. Upgrade subitize.")
+        if state["version"] == 1:
+            shipped = self.settings["start"] == "quanet"
+            state["blueprint"] = json.loads(FORMAT_2_QUANET.read_bytes()) if shipped else None
+            state["data"] = None
         return state
+
+    def check_data(self, state: Checkpoint | None, digest: str) -> None:
+        if state and state["data"] not in (None, digest):
+            raise FileExistsError(
+                f"The photos or labels have changed since the run in {self.path}. To train on "
+                "them as they are now, choose a new --output. That run's model is kept."
+            )

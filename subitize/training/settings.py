@@ -3,7 +3,7 @@
 import argparse
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
 
 import yaml
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
@@ -23,7 +23,14 @@ class ViewSettings(BaseModel):
     mosaic_share: float = Field(0.0, ge=0, le=1)
     composed_share: float = Field(0.0, ge=0, le=1)
     drawn_share: float = Field(0.55, ge=0, le=1)  # of the composed scenes; the rest are cut-outs
-    clip_tokens: list[int] = []  # sizes of CLIP's pass to draw from; the model's own by default
+    close_share: float = Field(0.0, ge=0, le=1)  # of views that one object fills
+    cut_photos: int | None = Field(None, gt=0)  # how many photos give cut-outs; all by default
+    stamps: str | None = None  # a folder of Tux Paint's stamps, for composed scenes
+    clip_tokens: list[int] = []  # sizes of the image-text pass; the model's own by default
+    vague_share: float = Field(0.0, ge=0, le=1)  # of views of one kind that are named "things"
+    unnamed_share: float = Field(0.0, ge=0, le=1)  # of batches with examples and no prompt
+    example_share: float = Field(0.0, ge=0, le=1)  # of views with a prompt that have examples too
+    name_quantities: bool = True  # off, quantity prompts count "objects", and are encoded once
     absent_share: float = Field(0.0, ge=0, le=1)  # of views whose prompt they do not hold
     probes: int = Field(9, ge=1)  # further prompts a view, on which grounding alone trains
     source_weights: dict[str, float] = {}  # a source not named weighs the root of its photos
@@ -56,6 +63,9 @@ class Settings(BaseModel):
     )
     learning_rate: float = Field(1e-4, gt=0, description="of the new layers")
     encoder_learning_rate: float = Field(1e-4, ge=0, description="of the tuned backbone blocks")
+    uses: int = Field(
+        1, gt=0, description="of each QUANet batch; over 1 needs --encoder-learning-rate 0"
+    )
     optimizer: Literal["adamw", "radam"] = Field("adamw", description="adamw or radam")
     weight_decay: float = Field(0.05, ge=0, description="on matrices")
     schedule: Literal["linear", "step", "constant"] = Field(
@@ -75,8 +85,8 @@ class Settings(BaseModel):
     push: str | None = Field(
         None, description="a Hub repository to upload the result to, privately"
     )
-    model: dict[str, Any] = {}
-    processor: dict[str, Any] = {}
+    model: dict[str, object] = {}
+    processor: dict[str, object] = {}
     views: ViewSettings = ViewSettings()
 
 
@@ -125,6 +135,8 @@ def parse_settings(arguments: Sequence[str] | None = None) -> Settings:
         )
     if not settings.data or not (settings.steps or settings.minutes):
         parser.error("a run needs --data and a budget: --steps or --minutes")
+    if settings.uses > 1 and settings.encoder_learning_rate:
+        parser.error("--uses keeps the encoders' output, so it needs --encoder-learning-rate 0")
     if settings.validation_split == "test":
         parser.error("the test split may not choose a model")
     return settings

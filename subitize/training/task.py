@@ -1,47 +1,89 @@
 """What the loop needs of a kind of model, and the steps that both kinds share."""
 
+import hashlib
+import json
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from itertools import chain
+from pathlib import Path
 
 import numpy as np
+import torch
 from datasets import Dataset, concatenate_datasets
 
-from subitize.models.families import FAMILIES
-from subitize.models.loading import load_counter, untrained
+from subitize.counting.pages import file_and_page
+from subitize.counting.pipeline import ObjectCountingPipeline
+from subitize.models.families import FAMILIES, Model, Processor
+from subitize.models.loading import (
+    fitted,
+    load_counter,
+    pretrained,
+    rebuilt,
+    settings_of,
+    untrained,
+)
 
+from .run import Checkpoint
 from .settings import Settings
 
 HELD_OUT_SHARE = 0.2
 
 
+type Batch = Mapping[str, object]  # the arguments of a model's `forward`
+type Metrics = dict[str, float]  # with a "score" to minimise
+
+
 @dataclass(frozen=True)
 class Task:
-    model: Any
-    processor: Any
-    batches: Any  # an endless series, each batch decided by the seed and its index
-    validate: Callable[[Any], dict[str, float]]  # a counter's metrics, with a "score" to minimise
+    model: Model
+    processor: Processor
+    batches: torch.utils.data.Dataset[Batch]  # endless; the seed and an index decide each
+    validate: Callable[[ObjectCountingPipeline], Metrics]
+    data: str  # the `digest` of its photos
 
 
-def starting_model(settings: Settings, **own: Any) -> tuple[Any, Any]:
-    """A new model and processor, or those of `settings.start` with the recipe's changes."""
+def starting_model(
+    settings: Settings, resumed: Checkpoint | None, **own: object
+) -> tuple[Model, Processor]:
+    """A new model and processor, or those of `settings.start` with the recipe's changes.
+
+    `own` are settings from the data, for a model that lacks them.
+    """
     family = FAMILIES[settings.family]
+    if resumed and (blueprint := resumed["blueprint"]):
+        config = family.changed_config(family.config_class(**blueprint["config"]), **settings.model)
+        processor = family.new_processor(config, **blueprint["processor"] | settings.processor)
+        return fitted(config, pretrained(config) | resumed["weights"]), processor
     if settings.start is None:
         config = family.new_config(**own | settings.model)
         return untrained(config), family.new_processor(config, **settings.processor)
-    counter: Any = load_counter(settings.start, "cpu")
-    if counter.model.config.model_type != settings.family:
+    counter = load_counter(settings.start, "cpu")
+    old, kept = counter.model.config, settings_of(counter.processor)
+    if old.model_type != settings.family:
         raise ValueError(f"This recipe trains {settings.family}, which {settings.start} is not.")
-    for target, changes in (
-        (counter.model.config, settings.model),
-        (counter.processor, settings.processor),
-    ):
-        for name, value in changes.items():
-            if not hasattr(target, name):
-                raise ValueError(f"{type(target).__name__} has no setting named {name}.")
-            setattr(target, name, value)
-    return counter.model, counter.processor
+    if unknown := settings.processor.keys() - kept.keys():
+        raise ValueError(f"The processor has no setting named {min(unknown)}.")
+    # The recogniser came with the token norm, so a recipe that adds the one adds the other.
+    lacking = settings.model.get("normalize_tokens") and not old.normalize_tokens
+    added = {k: v for k, v in own.items() if lacking and not getattr(old, k)}
+    config = family.changed_config(old, **added | settings.model)
+    processor = counter.processor
+    if vars(config).get("text_backbone") != vars(old).get("text_backbone"):
+        processor = family.new_processor(config, **kept)
+    vars(processor).update(settings.processor)
+    return rebuilt(counter.model, config), processor
+
+
+def digest(*parts: Dataset) -> str:
+    """Changes with the photos' names and sizes and with their labels, but not with their folder."""
+    total = hashlib.sha256()
+    for row in chain(*parts):
+        image = row.pop("image")
+        file = Path(file_and_page(image["path"] or "")[0])
+        size = len(image["bytes"]) if image["bytes"] else file.stat().st_size
+        total.update(json.dumps([file.name, size, row["objects"], row["uncounted"]]).encode())
+    return total.hexdigest()
 
 
 def gathered(parts: Sequence[Dataset], settings: Settings) -> Dataset | None:

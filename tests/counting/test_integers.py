@@ -36,7 +36,7 @@ def test_a_huge_token_does_not_flatten_the_others(seed, tokens, inputs):
 def test_a_block_of_each_encoder_changes_tokens_as_its_own_does(counter, index, width):
     block = counter.model.integer_blocks()[index]
     hidden = torch.randn(2, 50, width, generator=torch.Generator().manual_seed(0))
-    before, exact = hidden.clone(), block(hidden)
+    before, exact = hidden.clone(), block(hidden, *[None][: width == 768])
     assert (IntegerBlock(block)(hidden) - exact).norm() < 0.05 * (exact - hidden).norm()
     assert torch.equal(hidden, before)
 

@@ -3,6 +3,7 @@
 import pytest
 import torch
 import torch.nn.functional as F
+from torch.utils._python_dispatch import TorchDispatchMode
 
 from subitize.counting import precision
 from subitize.counting.precision import ProductAttention
@@ -29,3 +30,24 @@ def test_both_precisions_give_the_same_count(counter, coins, monkeypatch):
     full, half = results
     assert (full.density != half.density).any()
     assert half.count == pytest.approx(full.count, rel=0.02)
+
+
+def test_exact_counting_turns_tf32_off(counter, coins, monkeypatch):
+    seen = set()
+
+    class Watcher(TorchDispatchMode):
+        def __torch_dispatch__(self, func, types, args=(), kwargs=None):
+            if func is torch.ops.aten.conv2d.default or func is torch.ops.aten.convolution.default:
+                seen.add(torch.backends.cudnn.conv.fp32_precision)
+            return func(*args, **kwargs or {})
+
+    monkeypatch.setattr(counter, "exact", True)
+    with Watcher():
+        counter(coins, "coins")
+    assert seen == {"ieee"} != {torch.backends.cudnn.conv.fp32_precision}
+
+
+@pytest.mark.parametrize(("capability", "expected"), [((7, 5), False), ((8, 0), True)])
+def test_bfloat16_is_not_emulated(monkeypatch, capability, expected):
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda _: capability)
+    assert precision.has_bfloat16(torch.device("cuda:1")) == expected

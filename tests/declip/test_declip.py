@@ -131,6 +131,18 @@ def test_each_ablation_trains_its_prompts_and_never_clip(build, kind, parts):
     assert {name.split(".")[1] for name in moved} == parts
 
 
+@pytest.mark.parametrize("residual", ["own", "other"])
+@torch.no_grad()
+def test_a_fused_prompt_is_added_to_its_own_sides_or_to_the_others(build, residual):
+    prompts = build(residual=residual)[0].prompts
+    fusion, (text, image) = prompts.fusion, (prompts.text[1:], prompts.image[1:])
+    for parameter in (*fusion.norm.parameters(), *fusion.feed_forward.parameters()):
+        parameter.zero_()  # so T' is 0 while it is narrow
+    own = text + fusion.linear[0].bias
+    other = fusion.linear[0](fusion.narrow[1](image))
+    torch.testing.assert_close(prompts()[0][1:], own if residual == "own" else other)
+
+
 def test_each_tile_lands_in_its_place_on_a_map_that_sums_to_the_count(build):
     model, processor = build(**EXPECTED)
     pixels = processor(PHOTO.resize((200, 100))).pixel_values

@@ -6,7 +6,7 @@ from PIL import Image
 from skimage import data as sample_photos
 
 from subitize.data.readers import read
-from subitize.evaluation import count_cases, summarize
+from subitize.evaluation import Asking, count_cases, summarize
 
 
 def test_a_photo_with_no_people_counts_none(declip):
@@ -26,5 +26,5 @@ def test_a_wall_of_real_people_is_counted_by_region(declip):
 
 def test_accuracy_on_held_out_crowds(declip, benchmarks):
     photos = read(str(benchmarks / "ShanghaiTech"), "validation")
-    metrics = summarize(list(count_cases(declip, photos, range(len(photos)))))
+    metrics = summarize(list(count_cases(declip, photos, range(len(photos)), Asking())))
     assert metrics["mae"] < 0.6 * metrics["constant_mae"]

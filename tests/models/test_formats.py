@@ -1,15 +1,20 @@
-"""Models that earlier releases saved."""
+"""Models and checkpoints that earlier releases saved. The expected figures are those releases'."""
 
 import json
-from copy import deepcopy
 from pathlib import Path
 
+import pytest
 import torch
-from safetensors.torch import save_file
+from safetensors.torch import load_file, save_file
+from transformers import AutoModel, pipeline
 
 import subitize
-from subitize.models.loading import TRAINED_FILE, trained_tensors, untrained
-from subitize.training.quanet.upgrade import upgraded
+from subitize.models.loading import TRAINED_FILE, trained_tensors
+from subitize.training.loop import train
+from subitize.training.run import FORMAT_2_QUANET, RunFolder
+from subitize.training.settings import parse_settings
+
+WEIGHTS = "subitize/weights/quanet"
 
 
 def test_a_quanet_of_format_1_opens_whole(tmp_path, coins):
@@ -21,27 +26,54 @@ def test_a_quanet_of_format_1_opens_whole(tmp_path, coins):
     for name, settings in files.items():
         (tmp_path / name).write_text(json.dumps(settings))
 
-    counter = subitize.load(tmp_path, "cpu")
+    counter = subitize.load(tmp_path, "cpu", exact=True)
     torch.testing.assert_close(trained_tensors(counter.model), tensors, rtol=0, atol=0)
-    assert counter.model.config.poisson_weight == counter.model.config.instance_weight == 0
-    assert counter(coins, "coins").count >= 0
+    output = counter.model(**counter.processor(images=coins, text="coins"))
+    faded = output.count * (output.presence - 0.4) / 0.2  # as that release did in doubt
+    assert faded.item() == pytest.approx(6.8869, rel=1e-3)
 
 
-def test_a_quanet_with_no_token_norm_counts_alike_once_upgraded(counter, coins):
-    config = deepcopy(counter.model.config)
-    config.normalize_tokens, config.known_words = False, []
-    torch.manual_seed(0)
-    old = untrained(config).eval()
-    config.presence_range = (-1, 0)
-    inputs = counter.processor(images=coins.resize((112, 112)), text="coins")
-    with torch.no_grad():
-        for name, parameter in old.named_parameters():
-            if name.startswith(("image_projection.", "guidance_projection.2.")):
-                parameter *= 20
-        before = old(**inputs).density_map
-        config.normalize_tokens = True
-        new = upgraded(old, ["coins"], inputs["pixel_values"]).eval()
-        after = new(**inputs).density_map
-    assert new.recogniser is not None
-    assert isinstance(new.token_norm, torch.nn.LayerNorm)
-    assert (after - before).abs().sum() < 0.1 * before.sum()
+@pytest.mark.parametrize(("commit", "count"), [("d28f006", 23.7885), ("d9d0dce", 22.9264)])
+def test_a_released_model_makes_the_pass_that_it_made(released, coins, commit, count):
+    counter = subitize.load(released(commit, WEIGHTS), "cpu", exact=True)
+    output = counter.model(**counter.processor(images=coins, text="coins"))
+    assert output.count.item() == pytest.approx(count, abs=1e-3)
+    assert counter(coins, "coins").count == 24
+    assert counter(coins, "horses").count == 0
+
+
+def test_an_old_package_counts_through_the_auto_classes(released, coins, tmp_path):
+    counter = subitize.load(released("d28f006", WEIGHTS), "cpu", exact=True)
+    counter.save_pretrained(tmp_path)
+    tensors = load_file(tmp_path / "model.safetensors")
+    old = {
+        k.replace("clip_image.backbone.", "text.backbone.visual."): v for k, v in tensors.items()
+    }
+    save_file(old, tmp_path / "model.safetensors", {"format": "pt"})
+    (tmp_path / "pipeline.py").write_text("raise SystemExit('it knows only its own release')")
+    torch.testing.assert_close(
+        AutoModel.from_pretrained(tmp_path).state_dict(), counter.model.state_dict()
+    )
+    again = pipeline("object-counting", model=str(tmp_path), trust_remote_code=True, device="cpu")
+    assert round(again(coins, prompt="coins").count) == 24
+
+
+def test_a_version_1_checkpoint_resumes_on_the_model_that_it_started_from(
+    released, ball_folder, tmp_path
+):
+    start = released("d9d0dce", WEIGHTS)
+    assert json.loads(FORMAT_2_QUANET.read_bytes())["config"] == json.loads(
+        (start / "config.json").read_bytes()
+    )
+    flags = f"--recipe finetune --data {ball_folder} --output {tmp_path} --batch-size 1"
+    flags += " --compare-start false --validations 1 --validation-photos 1 --set views.probes=1"
+    train(parse_settings([*flags.split(), "--start", str(start), "--steps", "1"]))
+    state = torch.load(tmp_path / "checkpoint.pt")
+    del state["blueprint"], state["data"]
+    torch.save(state | {"version": 1}, tmp_path / "checkpoint.pt")
+    settings = parse_settings([*flags.split(), "--steps", "2"])
+    RunFolder(settings).claim()  # now as if it had started from the model named "quanet"
+
+    train(settings)
+    assert RunFolder(settings).load()["progress"]["step"] == 2
+    assert subitize.load(tmp_path, "cpu", exact=True).model.object_head is None

@@ -25,9 +25,9 @@ def python(hub, tmp_path):
     settings = {"HF_ENDPOINT": hub.url, "HF_TOKEN": "hf_stand_in", "HF_HUB_DISABLE_XET": "1"}
     settings |= {"HF_HOME": str(tmp_path / "home"), "HF_HUB_CACHE": str(tmp_path / "cache")}
 
-    def python(*arguments):
+    def python(*arguments, **options):
         command = [sys.executable, *map(str, arguments)]
-        return subprocess.check_output(command, env=os.environ | settings, text=True)
+        return subprocess.check_output(command, env=os.environ | settings, text=True, **options)
 
     return python
 
@@ -94,3 +94,13 @@ def test_deploy_uploads_a_private_space_with_its_weights(hub, python):
     assert yaml.safe_load(files["README.md"].split(b"---")[1])["app_file"] in files
     assert b"transformers" in files["requirements.txt"]
     assert b"pytest" not in files["requirements.txt"]
+
+
+def test_a_free_account_is_told_of_zero_gpu_and_gets_it(hub, python):
+    hub.paid = False
+    with pytest.raises(subprocess.CalledProcessError) as refusal:
+        python("-m", "subitize", "deploy", "me/counter", stderr=subprocess.STDOUT)
+    assert "paid plan. Pass --zero-gpu" in refusal.value.output
+    python("-m", "subitize", "deploy", "me/counter", "--zero-gpu")
+    assert hub.created["me/counter"]["hardware"] == "zero-a10g"
+    assert b"spaces" in hub.files["me/counter"]["requirements.txt"].split()

@@ -2,14 +2,19 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
+from importlib.metadata import packages_distributions, requires
 
 import pytest
 import torch
+import yaml
 from conftest import wall_of_people
+from packaging.utils import canonicalize_name
 from PIL import Image
 from transformers import AutoModel, AutoProcessor
+from transformers.dynamic_module_utils import get_imports
 
 import subitize
 from subitize.models.onnx_export import save_onnx
@@ -69,6 +74,22 @@ def test_a_package_counts_and_fine_tunes_with_neither_subitize_nor_a_network(cas
     assert "## Data and terms" in (folder / "again" / "README.md").read_text()
 
 
+def test_the_card_names_one_base_model_and_every_library_that_the_code_imports(case):
+    package = case[1] / "model"
+    card = (package / "README.md").read_text()
+    assert isinstance(yaml.safe_load(card.split("---")[1])["base_model"], str)
+    named = set(re.search("pip install (.*)", card)[1].split())
+    named |= {
+        re.match(r"[\w-]+", need)[0] for need in requires("transformers") if "extra" not in need
+    }
+    owners = packages_distributions()
+    for module in {name for file in package.glob("*.py") for name in get_imports(file)}:
+        if module not in sys.stdlib_module_names:
+            assert {*map(canonicalize_name, owners[module])} & {*map(canonicalize_name, named)}, (
+                module
+            )
+
+
 def test_loading_a_folder_runs_none_of_its_code(case, tmp_path):
     counter, folder, photo, prompt = case
     for file in (folder / "model").iterdir():
@@ -77,7 +98,8 @@ def test_loading_a_folder_runs_none_of_its_code(case, tmp_path):
         else:
             (tmp_path / file.name).symlink_to(file)
     assert subitize.load(tmp_path, "cpu")(photo, prompt).count == counter(photo, prompt).count
-    assert type(AutoModel.from_pretrained(tmp_path)) is type(counter.model)
+    model = AutoModel.from_pretrained(tmp_path)
+    assert (type(model), model.use_kernels) == (type(counter.model), False)
 
 
 def test_batches_dtypes_and_devices(case):

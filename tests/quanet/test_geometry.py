@@ -9,7 +9,7 @@ from PIL import Image
 
 from modeling_quanet.targets_quanet import target_maps
 from modeling_quanet.tiles_quanet import Tile, blend, spans
-from subitize.counting.pipeline import with_aspect
+from subitize.counting.density import density_of, with_aspect
 from subitize.counting.points import locate
 from subitize.training.quanet.compose import composed
 from subitize.training.quanet.cutouts import Cutouts
@@ -23,7 +23,7 @@ def spot_scene(rng, size=(140, 112)):
     point = rng.uniform(0.4, 0.6, 2) * size
     x, y = np.meshgrid(np.arange(size[0]) + 0.5, np.arange(size[1]) + 0.5)
     pixels = 255 * np.exp(-((x - point[0]) ** 2 + (y - point[1]) ** 2) / 18)
-    marks = Marks(1, np.float32([point]), np.float32([[6, 6]]))
+    marks = Marks(1, np.float32([point]), np.float32([[6, 6]]), np.ones(1, bool))
     return Scene(Image.fromarray(pixels.astype(np.uint8)).convert("RGB"), {"spot": marks})
 
 
@@ -84,11 +84,18 @@ def test_tiles_cover_the_grid_and_blend_back_to_the_same_map(rows, columns, long
 
 @given(st.integers(1, 4000), st.integers(1, 4000))
 def test_a_map_takes_the_photos_shape_and_keeps_its_sum(width, height):
-    density = with_aspect(torch.ones(96, 128), (width, height))
+    density = with_aspect(np.ones((96, 128), np.float32), (width, height))
     assert density.sum() == pytest.approx(96 * 128, rel=1e-4)
     assert density.shape == pytest.approx(
         np.array([height, width]) * 128 / max(width, height), abs=1
     )
+
+
+@given(seeds, st.integers(0, 40), st.integers(1, 60), st.integers(1, 60))
+def test_each_box_adds_one_to_the_density_even_at_the_border(seed, count, rows, columns):
+    corners = np.sort(np.random.default_rng(seed).random((count, 2, 2), np.float32), axis=1)
+    boxes = (corners * np.float32([640, 480])).reshape(-1, 4)
+    assert density_of(boxes, (640, 480), (rows, columns)).sum() == pytest.approx(count, rel=1e-4)
 
 
 @given(seeds, st.integers(1, 30))

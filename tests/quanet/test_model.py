@@ -2,16 +2,18 @@
 
 import pytest
 import torch
-from conftest import TINY_CLIP, TINY_HEAD, TINY_VISION, discs
+from conftest import TINY_CLIP, TINY_HEAD, TINY_SIGLIP, TINY_VISION, discs
 from transformers import AutoModel, AutoProcessor
 
 from modeling_quanet import QUANetConfig, QUANetModel
+from subitize.models.backbones import SIGLIP
 from subitize.models.families import QUANet
 
 POINTS = [[[20, 20], [60, 40], [90, 70]], [[50, 50]]]
+PROCESSORS = {}
 
 
-@pytest.fixture(params=["bert", "clip"])
+@pytest.fixture(params=["bert", "clip", "siglip"])
 def build(request, tiny_backbones):
     def build(**settings):
         torch.manual_seed(0)
@@ -19,9 +21,13 @@ def build(request, tiny_backbones):
             config = QUANet.new_config(**tiny_backbones, **settings)
         else:
             vision = {"model_type": "dinov2", **TINY_VISION}
-            grounding = {"clip_config": TINY_CLIP, "clip_tokens": 12, "reference_words": 30}
+            grounding = {"clip_tokens": 12, "reference_words": 30}
+            if request.param == "clip":
+                grounding |= {"clip_config": TINY_CLIP}
+            else:
+                grounding |= {"siglip_config": TINY_SIGLIP, "text_backbone": SIGLIP}
             grounding |= {"known_words": ["ball"], "normalize_tokens": True}
-            always = {"presence_range": [-1, 0]}
+            always = {"presence_threshold": -1.0}
             config = QUANetConfig(
                 vision_config=vision, **grounding, **always, **TINY_HEAD, **settings
             )
@@ -30,7 +36,9 @@ def build(request, tiny_backbones):
             model.grounder.words.normal_()
             model.recogniser.words.normal_(std=9)
         model.freeze_backbones()
-        return model, QUANet.new_processor(config, short_side=6)
+        if request.param not in PROCESSORS:  # a tokenizer takes a second to load
+            PROCESSORS[request.param] = QUANet.new_processor(config, short_side=6)
+        return model, PROCESSORS[request.param]
 
     return build
 
@@ -103,8 +111,31 @@ def test_equation_4_is_the_sum_of_the_terms_that_are_on(build, off):
     )
 
 
-def test_a_reloaded_model_gives_the_same_map(build, tmp_path):
+def test_the_object_head_and_the_matcher_learn_from_examples_with_no_prompt(build):
+    model, processor = build(object_head=True, takes_examples=True)
+    batch = inputs(processor, POINTS)
+    boxes = batch["labels"]["boxes"][:, :1]
+    examples = {"boxes": boxes, "sizes": boxes[..., 2:], "mask": torch.ones(2, 1).bool()}
+    examples["photos"] = torch.arange(2)
+    labels = batch["labels"] | {f"example_{k}": v for k, v in examples.items()}
+    output = model.train()(batch["pixel_values"], labels=labels)
+    output.loss.backward()
+    assert output.boxes.shape == (*output.scores.shape, 4)
+    for layer in (model.object_head.box, model.object_head.lone_score, model.matcher.size):
+        assert layer.weight.grad.any()
+
+
+def test_kept_features_give_the_same_loss_as_pixels(build):
     model, processor = build()
+    batch = inputs(processor, POINTS)
+    features = model.features(batch["pixel_values"], 12)
+    with model.vision.register_forward_hook(lambda *_: pytest.fail("the encoder ran")):
+        kept = model(**batch, features=features).loss
+    torch.testing.assert_close(kept, model(**batch).loss)
+
+
+def test_a_reloaded_model_gives_the_same_map(build, tmp_path):
+    model, processor = build(use_gate=False)
     model.save_pretrained(tmp_path)
     processor.save_pretrained(tmp_path)
     again = AutoModel.from_pretrained(tmp_path)(**inputs(AutoProcessor.from_pretrained(tmp_path)))

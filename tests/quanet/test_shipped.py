@@ -6,24 +6,27 @@ import subprocess
 import sys
 
 import numpy as np
-import open_clip
 import pytest
 import torch
-import torch.nn.functional as F
 from conftest import discs, jittered_grid
 from PIL import Image, ImageDraw
 from safetensors.torch import load_file, save_file
 from skimage import data as sample_photos
+from torchvision.ops import box_iou
+from transformers import AutoTokenizer, SiglipModel
 
 import subitize
 from subitize.data.readers import read
-from subitize.evaluation import count_cases, summarize
+from subitize.evaluation import Asking, count_cases, summarize
+from subitize.models.families import QUANet
 from subitize.models.loading import SHIPPED, TRAINED_FILE
+
+PARTS = pytest.mark.xfail(strict=True, reason="these weights count a large thing's parts")
 
 
 def test_counts_and_locates_real_coins(counter, coins):
     result = counter(coins, prompt="coins")
-    assert result.count == pytest.approx(24, abs=2)
+    assert result.count == 24
     assert result.density.sum() == pytest.approx(result.count)
     height, width = result.density.shape
     assert width / height == pytest.approx(coins.width / coins.height, rel=0.01)
@@ -33,6 +36,40 @@ def test_counts_and_locates_real_coins(counter, coins):
     assert result.overlay().size == (1024, 808)
 
 
+def test_each_dot_and_box_lies_on_a_ball_of_its_own(counter):
+    centres = jittered_grid(6, 4, (448, 336))
+    result = counter(discs(centres, radius=22), "balls")
+    distances = np.linalg.norm(result.points[:, None] - centres, axis=2)
+    assert sorted(distances.argmin(1)) == list(range(24))
+    assert distances.min(1).max() < 8
+    truth = torch.tensor(np.hstack([centres - 22, centres + 22]))
+    assert box_iou(truth, torch.tensor(result.boxes)).amax(1).min() > 0.5
+    assert (result.scores > 0.5).all()
+
+
+@pytest.mark.parametrize(
+    ("photo", "prompt"),
+    [
+        (sample_photos.chelsea, "cats"),
+        pytest.param(sample_photos.coffee, "cups", marks=PARTS),
+        pytest.param(lambda: sample_photos.stereo_motorcycle()[0], "motorcycles", marks=PARTS),
+    ],
+)
+def test_one_large_thing_counts_one(counter, photo, prompt):
+    assert counter(photo(), prompt).count == 1
+
+
+@pytest.mark.xfail(strict=True, reason="these weights miss the large ones")
+def test_small_and_large_balls_are_each_counted_once(counter):
+    photo = discs(jittered_grid(1, 2, (300, 600)), (800, 600), radius=110)
+    discs(jittered_grid(8, 10, (480, 600)) + np.array([320, 0]), radius=12, image=photo)
+    assert counter(photo, "balls").count == 82
+
+
+def test_six_hundred_coins(counter, coins):
+    assert counter(np.tile(coins, (5, 5)), "coins").count == pytest.approx(600, rel=0.05)
+
+
 def test_a_path_an_image_an_array_and_the_bare_model_agree(counter, coins, coins_file):
     counts = [
         r.count
@@ -40,7 +77,8 @@ def test_a_path_an_image_an_array_and_the_bare_model_agree(counter, coins, coins
     ]
     output = counter.model(**counter.processor(images=coins, text="coins", return_tensors="pt"))
     assert len(set(counts)) == 1
-    assert output.count.item() == pytest.approx(counts[0], rel=0.15)  # it does not read off peaks
+    assert output.count.item() == pytest.approx(counts[0], rel=0.05)
+    assert (output.scores > 0.5).sum() == counts[0]
 
 
 def test_absent_things_count_as_zero(counter, coins):
@@ -48,7 +86,7 @@ def test_absent_things_count_as_zero(counter, coins):
         max(r.count for r in counter(coins, prompt=["horses", "bananas", "people", "cars"])) < 0.5
     )
     cat, bottles = counter(sample_photos.chelsea(), prompt=["cats", "bottles"])
-    assert bottles.count < 0.5 < cat.count < 2.5  # the card lists such close-ups as a weakness
+    assert bottles.count < 0.5 < cat.count
 
 
 @pytest.mark.parametrize("colour", ["black", "white", "grey"])
@@ -107,21 +145,24 @@ def test_bad_prompts_are_refused(counter, coins, prompt, cause):
         counter(coins, prompt=prompt)
 
 
-def test_clip_matches_open_clips_own_embeddings(counter, monkeypatch):
-    clip, _, transform = open_clip.create_model_and_transforms("ViT-B-16-quickgelu", "openai")
-    names, photo = (
-        ["crème brûlées", "m&m's", "3d-printed gears"],
-        Image.fromarray(sample_photos.astronaut()),
-    )
-    photo = photo.resize((224, 224))
-    monkeypatch.setattr(counter.model.text, "tokens", 196)
-    with torch.no_grad():
-        text = clip.eval().encode_text(open_clip.tokenize([f"a photo of {name}" for name in names]))
-        image = clip.encode_image(transform(photo)[None])
-    ours, _ = counter.model.text(**counter.processor.prompts(names))
-    torch.testing.assert_close(ours[:, 0], F.normalize(text), atol=1e-4, rtol=0)
-    features = counter.model.text.embed_image(counter.processor.normalize(np.array(photo))[None])
-    torch.testing.assert_close(features[:, 512:, 0, 0], F.normalize(image), atol=1e-4, rtol=0)
+@torch.no_grad()
+def test_siglip_gives_the_embeddings_that_transformers_own_model_does(counter):
+    folder = QUANet.folders(counter.model.config)[1]
+    names = ["crème brûlées", "m&m's", "硬币"]
+    ids = AutoTokenizer.from_pretrained(folder)(
+        [f"a photo of {name}" for name in names],
+        padding="max_length",
+        max_length=64,
+        padding_side="right",
+        return_tensors="pt",
+    ).input_ids
+    photo = np.array(Image.fromarray(sample_photos.astronaut()).resize((224, 224)))
+    pixels = torch.tensor(photo).permute(2, 0, 1)[None] / 127.5 - 1
+    theirs = SiglipModel.from_pretrained(folder)(input_ids=ids, pixel_values=pixels)
+    text, _ = counter.model.text(**counter.processor.prompts(names))
+    torch.testing.assert_close(text[:, 0], theirs.text_embeds, atol=1e-4, rtol=0)
+    features = counter.model.clip_image(counter.processor.normalize(photo)[None], 196)
+    torch.testing.assert_close(features[:, 768:, 0, 0], theirs.image_embeds, atol=1e-4, rtol=0)
 
 
 @pytest.mark.parametrize("name", ["quanet", "declip"])
@@ -160,7 +201,7 @@ def test_with_no_network_and_no_cache_the_message_says_what_to_download(tmp_path
 def test_accuracy_on_fsc147_validation_photos(counter, benchmarks):
     photos = read(str(benchmarks / "FSC147"), "validation")
     rows = range(0, len(photos), len(photos) // 40)
-    metrics = summarize(list(count_cases(counter, photos, rows, absent_prompts=5)))
+    metrics = summarize(list(count_cases(counter, photos, rows, Asking(absent_prompts=5))))
     assert metrics["mae"] < 0.5 * metrics["constant_mae"]
     assert metrics["median_relative_error"] < 0.2
     assert metrics["nmn"] < 0.15

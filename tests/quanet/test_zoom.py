@@ -1,66 +1,64 @@
-"""Where closer passes go, with a stand-in for the model that sees a known density."""
+"""The rule for scale, on estimates made by hand."""
 
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
 import torch
 from PIL import Image
 
-from modeling_quanet.passes_quanet import Look
-from modeling_quanet.predictor_quanet import panel_presence
+from modeling_quanet.detections_quanet import Detections
+from modeling_quanet.passes_quanet import EncodedPhoto, TileResult
+from modeling_quanet.scale_quanet import Estimate, closer
 from modeling_quanet.tiles_quanet import tiles_of
-from modeling_quanet.zoom_quanet import Estimate, Zoom, is_noise
 
 GRID = 24, 48
-PROCESSOR = SimpleNamespace(min_spacing=1.2, patch_size=14, zoom_above=0)
+SETTINGS = {"patch_size": 14, "min_spacing": 1.2, "zoomed_spacing": 1.5, "zoom_above": 0}
+SETTINGS |= {"small_share": 0.4, "few_small": (4, 30), "max_enlargement": 4, "max_tokens": 50_000}
 
 
-def refined(seen, truth, kept=1.0):
-    """The first pass sees a crowd in `seen` columns of tokens, and closer ones in `truth`."""
-    close, counted = torch.zeros(2, 8 * GRID[0], 8 * GRID[1]), []
-    close[0, :, : 8 * truth], close[1] = 1 / 64, 2
+def crowd(columns, spacing, size=(1344, 672)):
+    """One object a token in the first `columns` of the grid."""
+    photo = EncodedPhoto(Image.new("RGB", size), tiles_of(GRID, 48, 4))
+    estimate = Estimate.empty(photo, photo.first_tiles, 4)
+    estimate.maps[0, :, : 4 * columns], estimate.maps[1] = 1 / 16, spacing
+    return estimate
 
-    def closer(jobs, query):
-        jobs = list(jobs)
-        counted.extend(tile for _, tile in jobs)
-        return {job: close[:, *job[1].cells(4)] for job in jobs}
 
-    model = SimpleNamespace(config=SimpleNamespace(cells_per_token=4))
-    ones, look = torch.ones(4 * GRID[0], 4 * GRID[1]), Look(Image.new("RGB", (960, 480)), [])
-    look.panels = tiles_of(GRID, 48, 4)
-    density = ones / 16 * (torch.arange(4 * GRID[1]) < 4 * seen) / (10 if kept < 1 else 1)
-    estimate = Estimate(look, GRID, density, ones, ones, ones * kept)
-    Zoom(SimpleNamespace(model=model, closer=closer), PROCESSOR).refine([estimate], None)
-    return estimate.count, counted
+def plan(estimate, **changes):
+    return closer(estimate, SimpleNamespace(**SETTINGS | changes))
+
+
+@pytest.mark.parametrize(("spacing", "rows"), [(1.1, 36), (0.8, 48), (0.55, 72), (0.1, 96)])
+def test_the_scale_is_the_least_that_gives_objects_room(spacing, rows):
+    larger, _ = plan(crowd(48, spacing))
+    assert larger.grid == (rows, 2 * rows)
+    assert larger.maps[0].sum() == pytest.approx(24 * 48, rel=1e-3)
 
 
 def test_only_the_crowded_part_is_counted_again():
-    count, tiles = refined(seen=6, truth=6)
-    assert count == pytest.approx(24 * 6)
-    assert {tile.columns.start for tile in tiles} == {0}
+    assert {tile.columns.start for tile in plan(crowd(6, 0.8))[1]} == {0}
 
 
-def test_a_crowd_is_followed_into_tiles_that_the_first_pass_found_empty():
-    count, tiles = refined(seen=6, truth=30)
-    assert count == pytest.approx(24 * 30)
-    assert len(set(tiles)) == len(tiles)
-    assert max(tile.columns.stop for tile in tiles) < 2 * GRID[1]
+def test_the_work_is_bounded():
+    assert plan(crowd(48, 1.3)) is None
+    assert plan(crowd(48, 0.1), max_tokens=10_000) is None
+    assert plan(crowd(48, 0.1, size=(336, 168)))[0].grid == (48, 96)  # 4 times its own pixels
 
 
-def test_excluding_something_does_not_turn_a_real_crowd_into_noise():
-    assert refined(seen=48, truth=48, kept=0.8)[0] == pytest.approx(0.8 * 24 * 48)
-
-
-@pytest.mark.parametrize(
-    ("close", "present", "expected"), [(500, 0.5, True), (500, 1, False), (30, 0.5, False)]
-)
-def test_a_swarm_from_nothing_is_noise_where_presence_is_in_doubt(close, present, expected):
-    assert is_noise(*torch.tensor([[close], [1.0], [present]])) == expected
-
-
-@pytest.mark.parametrize(
-    ("logits", "expected"), [([2, 1], [2, 1]), ([4.5, 1], [3, -0.5]), ([9, 3, 1], [7, 1, -1])]
-)
-def test_a_panel_beside_a_sure_one_is_held_to_a_higher_bar(logits, expected):
-    found = panel_presence(torch.tensor(logits).float().sigmoid()).logit()
-    assert found.tolist() == pytest.approx(expected, abs=0.01)
+def test_an_object_that_two_tiles_see_counts_once():
+    larger, tiles = plan(crowd(48, 0.8))
+    places = np.random.default_rng(0).permutation(48 * 96)[:900]
+    truth = (np.column_stack([places % 96, places // 96, *[np.full(900, 0.4)] * 2]) + 0.5) / (
+        96,
+        48,
+        96,
+        48,
+    )
+    results = {}
+    for tile in tiles:
+        seen = truth[tile.depth(truth[:, :2]) > 0].astype(np.float32)
+        maps = torch.ones(2, *(4 * side for side in tile.shape))
+        results[tile] = TileResult(maps, Detections(seen, np.ones(len(seen), np.float32)))
+    assert sum(len(each.candidates) for each in results.values()) > 1100
+    assert len(larger.updated(results).candidates) == 900

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import torch
 import yaml
+from conftest import wall_of_people
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
@@ -52,6 +53,18 @@ def test_labels_and_held_out_photos_change_nothing(recipe, tiny_clip, tmp_path):
         "score",
     }
     assert subitize.load(tmp_path / "run_frames", "cpu")(sample_photos.coffee()).points is None
+
+
+def test_the_camera_recipe_runs_as_the_manual_gives_it(tmp_path, capsys):
+    (tmp_path / "frames").mkdir()
+    for number in (2, 3):
+        Image.fromarray(wall_of_people(number, 2)).save(tmp_path / "frames" / f"{number}.png")
+    flags = f"--recipe declip-camera --data {tmp_path / 'frames'} --output {tmp_path / 'run'}"
+    train(parse_settings([*flags.split(), "--steps", "1"]))
+    assert "Loss on the held-out photos" in capsys.readouterr().out
+    assert subitize.load(tmp_path / "run")(wall_of_people(16, 9)).count == pytest.approx(
+        144, rel=0.4
+    )
 
 
 def test_the_detector_finds_a_real_head_and_nobody_in_a_still_life(declip):

@@ -1,6 +1,6 @@
 """Counts in one pass, with no zoom: python count.py PHOTO PROMPT
 
-Needs: pip install onnxruntime pillow scipy tokenizers
+Needs Python 3.14 and: pip install onnxruntime pillow scipy tokenizers
 """
 
 import json
@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 from onnxruntime import InferenceSession
 from PIL import Image, ImageOps
-from quanet.peaks_quanet import whole_objects
+from quanet.detections_quanet import Detections, objects_and_crowd, peaks_as_objects
 from quanet.prompts_quanet import category_prompt
 from tokenizers import Tokenizer
 
@@ -36,5 +36,12 @@ inputs = {
         None, {"input_ids": np.array([ids], np.int64)}
     )[0],
 }
-density, spacing, confidence = InferenceSession(HERE / "photo.onnx").run(None, inputs)
-print(whole_objects(density, spacing).sum() * confidence)
+density, spacing, confidence, *found = InferenceSession(HERE / "photo.onnx").run(None, inputs)
+crowded = spacing < settings["crowd_spacing"] * settings["cells_per_token"]
+if found:
+    candidates = Detections(found[0] / ((columns, rows) * 2), found[1])
+else:  # the model has no object head
+    candidates, clumped = peaks_as_objects(density, spacing)
+    crowded |= clumped
+objects, crowd = objects_and_crowd(candidates, density, crowded, settings["score_range"])
+print((len(objects) + crowd.sum()) * confidence)

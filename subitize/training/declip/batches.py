@@ -1,7 +1,5 @@
 """Turns photos and composed crowds into DE-CLIP's batches."""
 
-from typing import Any
-
 import numpy as np
 import torch
 from datasets import Dataset
@@ -12,6 +10,7 @@ from modeling_declip import DECLIPProcessor
 from modeling_declip.processing_declip import nested_crops
 from subitize.data.schema import floats
 from subitize.training.settings import Settings
+from subitize.training.task import Batch
 
 from .crowds import Crowd, CrowdSampler
 from .detections import reduced
@@ -19,19 +18,19 @@ from .detections import reduced
 SPREAD = 0.7  # of a head's width: about how far off the detector places it
 
 
-class NestedCrops(torch.utils.data.Dataset[dict[str, Any]]):
+class NestedCrops(torch.utils.data.Dataset[Batch]):
     """The paper's batches: the centred crops of whole photos."""
 
     def __init__(self, photos: Dataset, processor: DECLIPProcessor, settings: Settings) -> None:
         self.photos, self.processor, self.settings = photos, processor, settings
 
-    def __getitem__(self, index: int) -> dict[str, Any]:
+    def __getitem__(self, index: int) -> Batch:
         rng = np.random.default_rng([self.settings.seed, index])
         rows = rng.integers(len(self.photos), size=self.settings.batch_size).tolist()
         return dict(self.processor([reduced(self.photos[row]) for row in rows], training=True))
 
 
-class DetectedCrowds(torch.utils.data.Dataset[dict[str, Any]]):
+class DetectedCrowds(torch.utils.data.Dataset[Batch]):
     """Nested crops of drawn views, with the detector's people as a density map."""
 
     def __init__(
@@ -44,7 +43,7 @@ class DetectedCrowds(torch.utils.data.Dataset[dict[str, Any]]):
             cells,
         )
 
-    def __getitem__(self, index: int) -> dict[str, Any]:
+    def __getitem__(self, index: int) -> Batch:
         rng = np.random.default_rng([self.settings.seed, index])
         side = self.processor.tile_side * 3 // 2
         crowds = [self.sampler.draw(rng, side) for _ in range(self.settings.batch_size)]

@@ -11,11 +11,11 @@ from numpy.random import Generator
 from numpy.typing import NDArray
 from PIL import Image
 
-from modeling_quanet.peaks_quanet import thinned
 from subitize.data.schema import Floats, floats
 from subitize.training.camera import photographed
 from subitize.training.settings import ViewSettings
 from subitize.training.sprites import paste, prepared
+from subitize.training.thinning import thinned
 
 from .detections import Detections, reduced
 

@@ -7,7 +7,6 @@ sees few, and it often reports nobody in a dense crowd. Plain CLIP tells that fr
 from dataclasses import dataclass
 from functools import cached_property, partial
 from itertools import product
-from typing import Any
 
 import numpy as np
 import torch
@@ -19,11 +18,11 @@ from transformers import DetrForObjectDetection
 
 from modeling_declip import DECLIPModel, DECLIPProcessor
 from modeling_quanet.encoders_quanet import normalized
-from modeling_quanet.peaks_quanet import unshadowed
 from subitize.counting.precision import fast_precision
-from subitize.data.schema import Floats, floats, photo_of
+from subitize.data.schema import Floats, Row, floats, photo_of
 from subitize.models.loading import quiet
 from subitize.training.cache import Arrays, cached
+from subitize.training.thinning import unshadowed
 
 DETR = "facebook/detr-resnet-50", "1d5f47bd3bdd2c4bbfa585418ffe6da5028b4c0b"
 PERSON = 1  # its class number
@@ -51,13 +50,13 @@ class Detections:
     unsure: Floats  # (K, 4) boxes in which the people could not be counted
 
 
-def reduced(row: dict[str, Any]) -> Image.Image:
+def reduced(row: Row) -> Image.Image:
     photo = photo_of(row)
     photo.thumbnail((LARGEST_SIDE, LARGEST_SIDE))
     return photo
 
 
-def split(box: Any, rows: int, columns: int) -> list[Floats]:
+def split(box: Floats, rows: int, columns: int) -> list[Floats]:
     xs, ys = np.linspace(box[0], box[2], columns + 1), np.linspace(box[1], box[3], rows + 1)
     cells = product(range(rows), range(columns))
     return [floats([xs[j], ys[i], xs[j + 1], ys[i + 1]]) for i, j in cells]
@@ -68,12 +67,12 @@ class Detector:
         self.clip, self.processor = model, processor
 
     @cached_property
-    def detr(self) -> Any:
+    def detr(self) -> torch.nn.Module:
         with quiet(keep_bars=True):
-            model: Any = DetrForObjectDetection.from_pretrained(
+            model: torch.nn.Module = DetrForObjectDetection.from_pretrained(
                 DETR[0], revision=DETR[1], use_safetensors=True
             )
-        return model.to(self.clip.device, memory_format=torch.channels_last)
+        return model.to(self.clip.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
 
     @torch.inference_mode()
     def people(self, photo: Image.Image, windows: list[Floats]) -> tuple[Floats, Floats]:
@@ -94,7 +93,9 @@ class Detector:
 
     def __call__(self, photo: Image.Image) -> Arrays:
         size = floats(photo.size)
-        cells = split((0, 0, *size), *np.ceil(size[::-1] / min(CELL_SIDES[1], *size)).astype(int))
+        cells = split(
+            floats([0, 0, *size]), *np.ceil(size[::-1] / min(CELL_SIDES[1], *size)).astype(int)
+        )
         found: dict[str, list[Floats]] = {"heads": [], "portraits": [], "unsure": []}
         while cells:
             batch, cells = floats(cells[:BATCH]), cells[BATCH:]
@@ -141,7 +142,7 @@ def heads_in(cell: Floats, window: Floats, scores: Floats, boxes: Floats) -> tup
 def detect(photos: Dataset, model: DECLIPModel, processor: DECLIPProcessor) -> list[Detections]:
     detector = Detector(model, processor)
 
-    def search(row: dict[str, Any]) -> Arrays:
+    def search(row: Row) -> Arrays:
         return detector(reduced(row))
 
     return [

@@ -7,17 +7,20 @@ import cv2
 import numpy as np
 from numpy.random import Generator
 from PIL import Image
+from scipy import ndimage
 
 from subitize.data.schema import Floats, floats
 from subitize.training.sprites import paste, prepared
 
 from . import layouts
 from .cutouts import Cutouts
-from .scenes import Marks, Scene
+from .scenes import LEAST_VISIBLE, Marks, Scene
 from .shapes import drawn_shape, random_colour
 
-LEAST_VISIBLE = 0.22  # share of an object that must show for it to count
-# Drawn things have no true name, so they teach counting where CLIP has only a vague idea.
+MOSTLY_VISIBLE = 0.7  # an object that shows less is marked on what shows, not at its box's centre
+SHARP_PORTRAIT = 90  # pixels of a cut-out that can fill a view
+OTHERS = "others"
+# Drawn things have no true name, so they teach counting where grounding has only a vague idea.
 SHAPE_NAMES = ("balls", "beads", "buttons", "caps", "circles", "dots", "objects", "pills", "sweets")
 BAR_NAMES = ("bars", "books", "boxes", "planks")
 
@@ -26,12 +29,13 @@ def composed(rng: Generator, backdrop: Image.Image, kinds: Sequence[Cutouts]) ->
     """Fill a scene with cut-outs of the first kind, and mix in or strew the others."""
     size, photo = backdrop.size, np.asarray(backdrop, np.float32) / 255
     sprites = [[sprite / np.float32(255) for sprite in kind.sprites] for kind in kinds]
-    few = rng.random() < 0.25
+    few = rng.random() < 0.35
     groups = [arrange(rng, size, aspect_of(sprites[0][0]), few, kinds[0].side)]
+    if few and kinds[0].side > SHARP_PORTRAIT and rng.random() < 0.6:
+        groups = [layouts.portrait(rng, size, aspect_of(sprites[0][0]))]
     for kind in kinds[1:]:
-        if rng.random() < 0.5:  # of the same size and in the same places, so hard to tell apart
-            taken = rng.random(len(groups[0])) < rng.uniform(0.2, 0.6)
-            groups = [groups[0][~taken], *groups[1:], groups[0][taken]]
+        if rng.random() < 0.6 and len(groups[0]) > 1:
+            groups = mixed_in(rng, groups)
         else:
             groups.append(arrange(rng, size, 1, rng.random() < 0.7, kind.side))
     canvas = photo.copy() if few and rng.random() < 0.7 else background(rng, photo)
@@ -39,27 +43,55 @@ def composed(rng: Generator, backdrop: Image.Image, kinds: Sequence[Cutouts]) ->
     return render(rng, canvas, labels, sprites, groups, rng.choice([0.02, 0.08, 0.15]), True)
 
 
-def drawn(rng: Generator, backdrop: Image.Image) -> Scene:
-    """Fill a scene with made-up shapes, textured from the backdrop."""
+def mixed_in(rng: Generator, groups: list[Floats]) -> list[Floats]:
+    """Give some places of the first group to a new one: of the same size, so hard to tell apart."""
+    taken = rng.random(len(groups[0])) < rng.uniform(0.2, 0.6)
+    return [groups[0][~taken], *groups[1:], groups[0][taken]]
+
+
+def drawn(rng: Generator, backdrop: Image.Image, rivals: bool) -> Scene:
+    """Fill a scene with made-up shapes, textured from the backdrop.
+
+    With `rivals` it may hold a second kind, which only examples can tell from the first.
+    """
     size, photo = backdrop.size, np.asarray(backdrop, np.float32) / 255
-    bars = rng.random() < 0.2
-    seeds = rng.integers(2**32, size=6) if bars or rng.random() < 0.1 else [rng.integers(2**32)] * 2
-    sprites = []
-    for seed in seeds:
+    bars = rng.random() < 0.15
+
+    def shape(seed: int | np.integer) -> Floats:
         top, left = rng.integers(0, min(size) // 2, 2)
-        sprites.append(drawn_shape(np.random.default_rng(seed), photo[top:, left:][:64, :64], bars))
+        return drawn_shape(np.random.default_rng(seed), photo[top:, left:][:64, :64], bars)
+
+    varied = bars or rng.random() < 0.15
+    sprites = [[*map(shape, rng.integers(2**32, size=6) if varied else [rng.integers(2**32)] * 2)]]
     if bars:
         width = np.exp(rng.uniform(np.log(5), np.log(26)))
         extent = floats([width, min(0.8 * size[1], width * rng.uniform(4, 14))])
-        layout = layouts.shelves(rng, size, extent)
+        groups = [layouts.shelves(rng, size, extent)]
     else:
-        aspect = rng.choice([1, 1, rng.uniform(0.6, 1), rng.uniform(0.2, 0.6)])
-        layout = arrange(rng, size, aspect, False, None)
-    label, tint = (
-        str(rng.choice(BAR_NAMES if bars else SHAPE_NAMES)),
-        rng.choice([0.02, 0.06, 0.45]),
-    )
-    return render(rng, background(rng, photo), [label], [sprites], [layout], tint, False)
+        aspect = rng.choice([1, 1, rng.uniform(0.6, 1), rng.uniform(0.1, 0.6)])
+        groups = [arrange(rng, size, aspect, False, None)]
+    tint = float(rng.choice([0.02, 0.06, 0.45]))
+    side = np.sqrt(np.median(groups[0][:, 2:4].prod(1))) if len(groups[0]) > 3 else 0
+    if rivals and side > 9 and not varied and rng.random() < 0.5:
+        other = recoloured(rng, sprites[0][0]) if rng.random() < 0.5 else shape(rng.integers(2**32))
+        sprites, groups, tint = [*sprites, [other]], mixed_in(rng, groups), 0.04
+    elif side > 15 and rng.random() < 0.3:  # holes, crumbs or a pattern on the ground
+        extent = floats([rng.uniform(2.5, side / 4.5)] * 2)
+        specks = (layouts.lattice, layouts.scatter)[rng.integers(2)](rng, size, 4 * extent, False)
+        specks[:, 2:4] = extent
+        sprites.append([shape(rng.integers(2**32)) * floats([*[rng.random()] * 3, 1])])
+        groups.append(specks[:400])
+    label = str(rng.choice(BAR_NAMES if bars else SHAPE_NAMES))
+    labels = [label, OTHERS][: len(groups)]
+    scene = render(rng, background(rng, photo), labels, sprites, groups, tint, False)
+    return Scene(scene.image, {label: scene.marks[label]})
+
+
+def recoloured(rng: Generator, sprite: Floats) -> Floats:
+    """The same sprite in a clearly different colour."""
+    old = np.average(sprite[..., :3].reshape(-1, 3), axis=0, weights=sprite[..., 3].ravel())
+    new = max((random_colour(rng) for _ in range(4)), key=lambda each: abs(each - old).sum())
+    return floats((sprite + np.pad(new - old, (0, 1))).clip(0, 1))
 
 
 def render(
@@ -74,9 +106,10 @@ def render(
     """Paste each label's sprites at its group's places, and mark those that still show."""
     layout = np.concatenate(groups)
     which = np.repeat(np.arange(len(groups)), [len(group) for group in groups])
-    if len(groups) > 1:  # large things go behind, or they would hide everything
+    if len(groups) > 1:  # large things go behind, or they would hide everything; specks go first
         depth = np.log(layout[:, 2:4].prod(1)) + rng.normal(0, 1, len(layout))
-        layout, which = layout[np.argsort(-depth)], which[np.argsort(-depth)]
+        order = np.argsort(-depth if keep_shape else depth)
+        layout, which = layout[order], which[order]
     choices = [
         [prepared(sprite, 1.4 * np.median(group[:, 2:4].max(1))) for sprite in kind]
         if len(group)
@@ -100,17 +133,29 @@ def render(
         paste(canvas, owner, index, sprite, layout[index], gains[index], shadow)
         areas[index] = cover * layout[index, 2] * layout[index, 3]
 
-    ys, xs = np.nonzero(owner >= 0)
-    shown, sum_x, sum_y = (np.bincount(owner[ys, xs], w, len(layout)) for w in (None, xs, ys))
-    points = floats(np.column_stack([sum_x, sum_y]) / shown.clip(1)[:, None] + 0.5)
-    centred = ((layout[:, :2] >= 0) & (layout[:, :2] < canvas.shape[1::-1])).all(1)
+    points, extents, shares = visible_parts(owner, areas)
     marks = {}
     for number, label in enumerate(labels):
-        counted = (which == number) & centred & (shown > LEAST_VISIBLE * areas)
-        marks[label] = Marks(int(counted.sum()), points[counted], layout[counted, 2:4])
+        counted = (which == number) & (shares > LEAST_VISIBLE)
+        count = int(counted.sum())
+        marks[label] = Marks(count, points[counted], extents[counted], np.ones(count, bool))
     if rng.random() < 0.6:
         canvas = cv2.GaussianBlur(canvas, (0, 0), rng.uniform(0.3, 0.8))
     return Scene(Image.fromarray(cv2.convertScaleAbs(canvas, alpha=255)), marks)
+
+
+def visible_parts(owner: np.ndarray, areas: Floats) -> tuple[Floats, Floats, Floats]:
+    """The point, the extent and the share of what shows of each object that `owner` numbers."""
+    ys, xs = np.nonzero(owner >= 0)
+    shown, sum_x, sum_y = (np.bincount(owner[ys, xs], w, len(areas)) for w in (None, xs, ys))
+    centroids = np.column_stack([sum_x, sum_y]) / shown.clip(1)[:, None] + 0.5
+    boxes = np.zeros((len(areas), 4))
+    for index, found in enumerate(ndimage.find_objects(owner + 1)):
+        if found:
+            boxes[index] = found[1].start, found[0].start, found[1].stop, found[0].stop
+    shares, centres = shown / areas, (boxes[:, :2] + boxes[:, 2:]) / 2
+    points = np.where(shares[:, None] > MOSTLY_VISIBLE, centres, centroids)
+    return floats(points), floats(boxes[:, 2:] - boxes[:, :2]), shares
 
 
 def background(rng: Generator, photo: Floats) -> Floats:
@@ -132,12 +177,14 @@ def arrange(
     if rng.random() < 0.02:
         return np.zeros((0, 5), np.float32)
     drawn, largest = cut_at is None, min(min(size) / 2.4, 2.2 * (cut_at or math.inf))
-    smallest = 4.5 if drawn else 16 if few else 8
+    smallest = 3.5 if drawn else 16 if few else 8
     side = smallest * (largest / smallest) ** rng.beta(1.8, 1.25)
     extent = floats([side * aspect**0.5, side / aspect**0.5])
     patterns = (layouts.lattice, layouts.scatter, layouts.pile)[: 3 if side > 9 else 2]
     pattern = layouts.handful if few else patterns[rng.integers(len(patterns))]
     layout = pattern(rng, size, extent, upright=not drawn and rng.random() < (0.9 if few else 0.6))
+    if len(layout) and rng.random() < 0.15:
+        layout = layouts.among_larger(rng, layout, size)
     if rng.random() < 0.4:
         layout = layouts.in_perspective(rng, layout, size)
     reach = layout[:, 2:4].max(1, keepdims=True) / 2

@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import Any
 
 import cv2
 import numpy as np
@@ -16,7 +15,7 @@ from transformers import Sam2Config, Sam2Model
 
 from modeling_quanet import QUANetProcessor
 from subitize.counting.precision import fast_precision
-from subitize.data.schema import Floats, floats, objects_of, photo_of
+from subitize.data.schema import Floats, Row, floats, objects_of, photo_of
 from subitize.models.loading import quiet
 from subitize.training.cache import Arrays, cached
 
@@ -46,13 +45,16 @@ class Tracer:
         self.device = device
 
     @cached_property
-    def model(self) -> Any:
+    def model(self) -> torch.nn.Module:
         name, revision = SAM
         with quiet(keep_bars=True):
-            config: Any = Sam2Config.from_pretrained(name, revision=revision)
-            config.prompt_encoder_config.image_size = SAM_SIDE
-            config.vision_config.backbone_feature_sizes = [[SAM_SIDE // n] * 2 for n in (4, 8, 16)]
-            model: Any = Sam2Model.from_pretrained(
+            config = Sam2Config.from_pretrained(name, revision=revision)
+            parts = vars(config)
+            parts["prompt_encoder_config"].image_size = SAM_SIDE
+            parts["vision_config"].backbone_feature_sizes = [
+                [SAM_SIDE // n] * 2 for n in (4, 8, 16)
+            ]
+            model: torch.nn.Module = Sam2Model.from_pretrained(
                 name, revision=revision, config=config, use_safetensors=True
             )
         return model.to(self.device)
@@ -88,7 +90,7 @@ def is_whole(mask: NDArray[np.bool_]) -> bool:
     return area > 0.95 * mask.sum() and width * height > 0.7 * mask.size
 
 
-def clear_boxes(row: dict[str, Any], size: tuple[int, int]) -> list[tuple[str, Floats]]:
+def clear_boxes(row: Row, size: tuple[int, int]) -> list[tuple[str, Floats]]:
     """The largest boxes that neither the photo's edge nor another object of their size cuts."""
     kinds = objects_of(row)
     labels = [each.label for each in kinds for _ in each.boxes]

@@ -3,8 +3,8 @@
 import numpy as np
 from numpy.random import Generator
 
-from modeling_quanet.peaks_quanet import thinned
 from subitize.data.schema import Floats
+from subitize.training.thinning import thinned
 
 MOST_OBJECTS = 1300
 
@@ -59,6 +59,24 @@ def handful(rng: Generator, size: tuple[int, int], extent: Floats, upright: bool
     if rng.random() < 0.5:
         points = points[0] + rng.normal(size=points.shape) * extent * [1.3, 0.4]
     return strewn(rng, points, extent, upright, gap=0.45)
+
+
+def portrait(rng: Generator, size: tuple[int, int], aspect: float) -> Floats:
+    """One thing that fills much of the view."""
+    shape = np.array([aspect**0.5, aspect**-0.5])
+    extent = shape * (size / shape).min() * rng.uniform(0.45, 1.15)
+    centre = np.multiply(size, rng.normal(0.5, 0.07, (1, 2)))
+    return placed(rng, centre, extent, rng.normal(0, 0.15, 1), 0)
+
+
+def among_larger(rng: Generator, layout: Floats, size: tuple[int, int]) -> Floats:
+    """Give some of a layout's room to a few things that are several times as large."""
+    extent = np.median(layout[:, 2:4], axis=0) * rng.uniform(2, 8)
+    extent *= min(1, 0.45 * min(size) / extent.max())
+    points = rng.uniform(0.1, 0.9, (rng.integers(1, 9), 2)) * size
+    large = strewn(rng, points, extent, upright=True, gap=1.1)
+    gaps = np.linalg.norm(layout[:, None, :2] - large[:, :2], axis=2)
+    return np.concatenate([large, layout[(gaps > 0.6 * large[:, 2:4].max(1)).all(1)]])
 
 
 def shelves(rng: Generator, size: tuple[int, int], extent: Floats) -> Floats:

@@ -1,13 +1,13 @@
 """A labelled picture, and the geometry that moves its points with its pixels."""
 
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 from PIL import Image
 from scipy.spatial import KDTree
 
-from subitize.data.schema import Floats, Objects, floats, objects_of, photo_of
+from subitize.data.schema import Floats, Objects, Row, floats, objects_of, photo_of
 
 
 @dataclass(frozen=True)
@@ -17,6 +17,7 @@ class Marks:
     count: int
     points: Floats  # (N, 2) x, y
     extents: Floats  # (N, 2) width, height
+    boxed: NDArray[np.bool_]  # (N,) whether the extent is that of its own box, or a guess
 
     @property
     def located(self) -> bool:
@@ -26,15 +27,30 @@ class Marks:
     def sizes(self) -> Floats:
         return np.sqrt(self.extents.prod(1))
 
+    def inside(self, corner: Floats, far: Floats) -> Marks:
+        """Those in a window. A box that the window cuts is cut too, as a labeller would draw it."""
+        if not self.located:
+            return self
+        low, high = self.points - self.extents / 2, self.points + self.extents / 2
+        low, high = low.clip(corner, far), high.clip(corner, far)
+        visible = (high - low).prod(1) > LEAST_VISIBLE * self.extents.prod(1)
+        centred = ((self.points >= corner) & (self.points < far)).all(1)
+        kept, boxed = np.where(self.boxed, visible, centred), self.boxed[:, None]
+        points = np.where(boxed, (low + high) / 2, self.points)
+        extents = np.where(boxed, high - low, self.extents)
+        return Marks(int(kept.sum()), points[kept], extents[kept], self.boxed[kept])
+
     def __add__(self, other: Marks) -> Marks:
         return Marks(
             self.count + other.count,
             np.concatenate([self.points, other.points]),
             np.concatenate([self.extents, other.extents]),
+            np.concatenate([self.boxed, other.boxed]),
         )
 
 
-NO_MARKS = Marks(0, np.zeros((0, 2), np.float32), np.zeros((0, 2), np.float32))
+NO_MARKS = Marks(0, np.zeros((0, 2), np.float32), np.zeros((0, 2), np.float32), np.zeros(0, bool))
+LEAST_VISIBLE = 0.3  # the share of an object that must show for it to count
 
 
 @dataclass(frozen=True)
@@ -42,17 +58,17 @@ class Scene:
     image: Image.Image
     marks: dict[str, Marks]
 
-    def crop(self, box: tuple[Any, ...], size: tuple[int, int]) -> Scene:
-        """Resize `box`, in pixels, to `size`, keeping the objects whose points are inside."""
+    def crop(self, box: tuple[float, float, float, float], size: tuple[int, int]) -> Scene:
+        """Resize `box`, in pixels, to `size`, with the objects that are inside."""
         corner, far = floats(box[:2]), floats(box[2:])
         scale = floats(size) / (far - corner)
-        marks = {}
-        for label, old in self.marks.items():
-            inside = ((old.points >= corner) & (old.points < far)).all(1)
-            count = int(inside.sum()) if old.located else old.count
-            marks[label] = Marks(
-                count, (old.points[inside] - corner) * scale, old.extents[inside] * scale
+        inside = {label: each.inside(corner, far) for label, each in self.marks.items()}
+        marks = {
+            label: replace(
+                each, points=(each.points - corner) * scale, extents=each.extents * scale
             )
+            for label, each in inside.items()
+        }
         return Scene(self.image.resize(size, Image.Resampling.BICUBIC, box), marks)
 
     def mirrored(self) -> Scene:
@@ -66,7 +82,7 @@ class Scene:
         return Scene(
             self.image.transpose(Image.Transpose.TRANSPOSE),
             {
-                k: Marks(m.count, m.points[:, ::-1], m.extents[:, ::-1])
+                k: replace(m, points=m.points[:, ::-1], extents=m.extents[:, ::-1])
                 for k, m in self.marks.items()
             },
         )
@@ -87,7 +103,7 @@ def stacked(top: Scene, bottom: Scene) -> Scene:
     return side_by_side(top.transposed(), bottom.transposed()).transposed()
 
 
-def scene_of(row: dict[str, Any]) -> Scene:
+def scene_of(row: Row) -> Scene:
     image = photo_of(row)
     return Scene(image, {each.label: marks_of(each, image.size) for each in objects_of(row)})
 
@@ -106,4 +122,5 @@ def marks_of(objects: Objects, size: tuple[int, int]) -> Marks:
     else:
         gaps = KDTree(points).query(points, k=[2, 3, 4])[0].mean(1)
         extents = np.minimum(gaps, min(size) / 12)[:, None].repeat(2, axis=1)
-    return Marks(objects.count, points, extents.clip(min=1).astype(np.float32))
+    boxed = np.full(len(points), len(corners) == len(points))
+    return Marks(objects.count, points, floats(extents.clip(min=1)), boxed)

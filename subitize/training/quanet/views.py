@@ -1,7 +1,7 @@
 """Draws fresh training views: crops, mosaics and composed scenes, each with prompts to ask."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -14,14 +14,17 @@ from subitize.training.settings import ViewSettings
 
 from .compose import composed, drawn
 from .cutouts import Cutouts
-from .scenes import Scene, scene_of, side_by_side, stacked
+from .scenes import NO_MARKS, Marks, Scene, scene_of, side_by_side, stacked
 
 RICH_VOCABULARY = 20  # a source with fewer labels borrows absent prompts from the others
 MOST_SPRITES = 6  # of one kind in a composed scene
 LARGEST_SIDE = 2560  # no view looks closer than this
 SHARP_SPRITE = 56  # pixels
 KEPT_PIXELS = 200_000_000  # of decoded photos, in each process
-Size = tuple[int, int]
+LARGE_BOX = 110  # pixels of a box that can fill a view
+VAGUE_NAMES = ("objects", "things", "items", "pieces")
+type Size = tuple[int, int]
+type Box = tuple[float, float, float, float]
 
 
 @dataclass(frozen=True)
@@ -30,12 +33,24 @@ class View:
     prompts: list[str]  # the first is counted; those not in the scene's marks are absent
     real: bool  # whether its labels say what its pixels show
     pasted: bool  # a cut-out, away from its surroundings, may be past recognising
+    photo: int | None = None  # its row, if it is a crop of one photo
+
+    @property
+    def marks(self) -> Marks:
+        return self.scene.marks.get(self.prompts[0], NO_MARKS)
+
+
+def window_at(centre: np.ndarray, extent: np.ndarray, full: np.ndarray) -> Box:
+    """A box of this extent, moved as far as it takes to lie in a photo of the `full` size."""
+    corner = (centre - extent / 2).clip(0, full - extent)
+    (left, top), (right, bottom) = corner, np.minimum(corner + extent, full)
+    return left, top, right, bottom
 
 
 class ViewSampler:
     """`related` maps each label, the photos' and any others that may be asked as absent, to those
-    that may name the same things, itself included. `cutouts` lists each photo's. `first_pass` is
-    the short side, in pixels, at which a counter first sees a photo."""
+    that may name the same things, itself included. `cutouts` come from the photos, and `stamps`
+    from elsewhere. `first_pass` is the short side, in pixels, at which a photo is first seen."""
 
     def __init__(
         self,
@@ -44,20 +59,27 @@ class ViewSampler:
         related: dict[str, set[str]],
         settings: ViewSettings,
         first_pass: int,
+        stamps: Sequence[Cutouts] = (),
     ) -> None:
         self.photos, self.related, self.settings = photos, related, settings
-        self.first_pass = first_pass
+        self.first_pass, self.stamps = first_pass, stamps
         self.sources = list(photos["source"])
         self.vocabulary = labels_by_source(photos)
         self.held: list[set[str]] = []
+        large: dict[str, list[int]] = defaultdict(list)
         facts = []
-        for row in photos:
+        for index, row in enumerate(photos):
             kinds = objects_of(row)
+            for kind in (each for each in kinds if each.label not in row["uncounted"]):
+                sides = np.sqrt((kind.boxes[:, 2:] - kind.boxes[:, :2]).prod(1))
+                if len(kind.boxes) == kind.count:
+                    large[kind.label] += [index] * int((sides > LARGE_BOX).sum())
             self.held.append({each.label for each in kinds} | set(row["uncounted"]))
             most = max((each.count for each in kinds), default=0)
             facts.append((most, all(each.located for each in kinds)))
         if not any(self.vocabulary.values()):
             raise ValueError("The training photos have no labels.")
+        self.large = {label: rows for label, rows in large.items() if rows}
         counts, located = np.array(facts).T
         sizes = Counter(self.sources)
         # Within a source, photos with points and with more objects teach more.
@@ -68,8 +90,8 @@ class ViewSampler:
         self.weights, self.located_weights = worth, worth * located
         self.cutouts = [kind for kinds_in_photo in cutouts for kind in kinds_in_photo]
         self.cutouts_of: dict[str, list[Cutouts]] = defaultdict(list)
-        for kind in self.cutouts:
-            self.cutouts_of[kind.label].append(kind)
+        for cut in self.cutouts:
+            self.cutouts_of[cut.label].append(cut)
         # Things of which a photo has many are mostly whole, and large ones are sharp.
         self.cutout_weights = np.array(
             [
@@ -86,23 +108,62 @@ class ViewSampler:
             for label, kin in related.items()
         }
 
-    def draw(self, rng: Generator, size: Size) -> View:
-        settings, choice, real = self.settings, rng.random(), True
+    def draw(self, rng: Generator, size: Size, by_example: bool = False) -> View:
+        """With `by_example`, it holds objects to mark, which need no name that tells them apart."""
+        settings, choice, real, photo, first = self.settings, rng.random(), True, None, []
         plain = not settings.augment or not self.located_weights.any()
-        if pasted := not plain and choice < settings.composed_share:
-            scene, rows, real = self._composed(rng, size)
-        elif not plain and choice < settings.composed_share + settings.mosaic_share:
+        shares = np.cumsum([settings.composed_share, settings.mosaic_share, settings.close_share])
+        if pasted := not plain and choice < shares[0]:
+            scene, rows, real = self._composed(rng, size, by_example)
+        elif not plain and choice < shares[1]:
             scene, rows = self._mosaic(rng, size)
+        elif not plain and choice < shares[2] and self.large:
+            scene, row, label = self._close_up(rng, size)
+            rows, first = [row], [label]
         else:
-            rows = [self._pick(rng, self.weights)]
-            scene = self._cropped(rng, self._scene(rows[0]), size)
-        if settings.augment:
-            scene = replace(scene, image=photographed(rng, scene.image))
-        wanted = 1 + settings.probes
-        prompts = self._prompts(rng, scene, rows) if real else list(scene.marks)
+            rows = [photo := self._pick(rng, self.weights)]
+            scene = self._cropped(rng, self._scene(photo), size)
+            many = len(scene.marks) == 1 and min(m.count for m in scene.marks.values()) > 7
+            if many and len(self.held[photo]) == 1 and rng.random() < settings.vague_share:
+                # As for a word that the image-text model does not know: count what repeats.
+                marks = dict.fromkeys([str(rng.choice(VAGUE_NAMES))], *scene.marks.values())
+                scene, real, photo = replace(scene, marks=marks), False, None
+        prompts = [*first, *self._prompts(rng, scene, rows)] if real else list(scene.marks)
         if not prompts:
-            return self.draw(rng, size)
-        return View(scene, (prompts * wanted)[:wanted], real, pasted)
+            return self.draw(rng, size, by_example)
+        view = self._view(rng, scene, prompts, real, pasted, photo)
+        if by_example and not len(view.marks.points):
+            return self.draw(rng, size, by_example)
+        return view
+
+    def draw_after(self, rng: Generator, size: Size, photo: int, label: str) -> View:
+        """A view in which to count what was marked in a crop of `photo`.
+
+        It is of the same photo, of another from its source, or of one that has no such thing.
+        """
+        free = self.located_weights * self._free_of([label])
+        holds = np.array([label in held for held in self.held])
+        alike = self.located_weights * holds * np.equal(self.sources, self.sources[photo])
+        weights = rng.choice([0 * free, alike, free], p=[0.45, 0.35, 0.2])
+        row = self._pick(rng, weights) if weights.any() else photo
+        if label in self.held[row] and label not in self._scene(row).marks:  # it is uncounted there
+            row = photo
+        scene = self._cropped(rng, self._scene(row), size)
+        return self._view(rng, scene, [label, *self._prompts(rng, scene, [row])], True, False, row)
+
+    def _view(
+        self,
+        rng: Generator,
+        scene: Scene,
+        prompts: list[str],
+        real: bool,
+        pasted: bool,
+        photo: int | None,
+    ) -> View:
+        if self.settings.augment:
+            scene = replace(scene, image=photographed(rng, scene.image))
+        wanted = 1 + self.settings.probes
+        return View(scene, (prompts * wanted)[:wanted], real, pasted, photo)
 
     @staticmethod
     def _pick(rng: Generator, weights: np.ndarray) -> int:
@@ -144,7 +205,7 @@ class ViewSampler:
         scene = scene.transposed() if turned else scene
         return scene.mirrored() if rng.random() < 0.5 else scene
 
-    def _window(self, rng: Generator, scene: Scene, size: Size, shrink: float) -> tuple[float, ...]:
+    def _window(self, rng: Generator, scene: Scene, size: Size, shrink: float) -> Box:
         full = np.array(scene.image.size, float)
         marks = [m for m in scene.marks.values() if m.count]
         main = marks[self._pick(rng, np.array([m.count for m in marks], float))] if marks else None
@@ -157,8 +218,22 @@ class ViewSampler:
         centre = rng.random(2) * full
         if main and rng.random() < 0.8:
             centre = rng.choice(main.points) + rng.uniform(-0.35, 0.35, 2) * extent
-        corner = (centre - extent / 2).clip(0, full - extent)
-        return *corner, *np.minimum(corner + extent, full)
+        return window_at(centre, extent, full)
+
+    def _close_up(self, rng: Generator, size: Size) -> tuple[Scene, int, str]:
+        """A crop that one object fills, or nearly, with its photo and its label."""
+        labels = list(self.large)
+        label = labels[self._pick(rng, np.sqrt([len(self.large[each]) for each in labels]))]
+        row = self.large[label][rng.integers(len(self.large[label]))]
+        scene = self._scene(row)
+        marks = scene.marks[label]
+        index = self._pick(rng, marks.sizes.astype(float) ** 3)
+        extent = (marks.extents[index] / size).max() * np.array(size) * rng.uniform(0.75, 2)
+        centre = marks.points[index] + rng.normal(0, 0.08, 2) * extent
+        full = np.array(scene.image.size, float)
+        extent = np.minimum(extent * min(1, 1.25 * (full / extent).min()), full)
+        scene = scene.crop(window_at(centre, extent, full), size)
+        return scene.mirrored() if rng.random() < 0.5 else scene, row, label
 
     def _mosaic(self, rng: Generator, size: Size) -> tuple[Scene, list[int]]:
         """Two photos side by side, or four crops that make small objects and large counts."""
@@ -181,11 +256,11 @@ class ViewSampler:
                 halves.append(stacked(*cells))
         return side_by_side(*halves), picked
 
-    def _composed(self, rng: Generator, size: Size) -> tuple[Scene, list[int], bool]:
+    def _composed(self, rng: Generator, size: Size, rivals: bool) -> tuple[Scene, list[int], bool]:
         """A scene, the photo behind it, and whether it shows real things."""
         kinds: list[Cutouts] = []
-        if self.cutouts and rng.random() >= self.settings.drawn_share:
-            for _ in range(rng.choice([1, 2, 3], p=[0.55, 0.3, 0.15])):
+        if (self.cutouts or self.stamps) and rng.random() >= self.settings.drawn_share:
+            for _ in range(rng.choice([1, 2, 3], p=[0.4, 0.35, 0.25])):
                 kind = self._cutouts(rng)
                 if not any(kind.label in self.related[other.label] for other in kinds):
                     kinds.append(kind)
@@ -201,11 +276,17 @@ class ViewSampler:
         if kinds:
             return composed(rng, backdrop, kinds), [row], True
         if rng.random() < 0.25:
-            return drawn(rng, Scene(backdrop, {}).transposed().image).transposed(), [], False
-        return drawn(rng, backdrop), [], False
+            return (
+                drawn(rng, Scene(backdrop, {}).transposed().image, rivals).transposed(),
+                [],
+                False,
+            )
+        return drawn(rng, backdrop, rivals), [], False
 
     def _cutouts(self, rng: Generator) -> Cutouts:
         """Objects of one label: alike, from one photo, or varied, from several."""
+        if self.stamps and (not self.cutouts or rng.random() < 0.5):
+            return self.stamps[int(rng.integers(len(self.stamps)))]
         kind = self.cutouts[self._pick(rng, self.cutout_weights)]
         alike = self.cutouts_of[kind.label]
         more = rng.permutation(len(alike))[: rng.choice([0, 0, MOST_SPRITES])]
