@@ -7,7 +7,6 @@ import time
 from collections.abc import Iterator
 from itertools import cycle, islice
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
@@ -78,9 +77,7 @@ class Benchmarks:
         from subitize import demo
 
         self.counter.save_pretrained(self.scratch / "package")
-        package: Any = pipeline(
-            "object-counting", str(self.scratch / "package"), trust_remote_code=True
-        )  # type: ignore[call-overload]
+        package = pipeline("object-counting", str(self.scratch / "package"), trust_remote_code=True)  # type: ignore[call-overload]
         page = demo.serve(self.counter, prevent_thread_lock=True, quiet=True)
         client = Client(str(page.local_url), verbose=False)
 

@@ -1,97 +1,79 @@
-"""Prints the QUANet card's table. DATA holds FSC147/, objects/ and ShanghaiTech/."""
+"""Prints the QUANet card's table. DATA holds the folders that `ROWS` names."""
 
 import argparse
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
-import yaml
 from datasets import Dataset
 
 import subitize
+from subitize.counting.pipeline import ObjectCountingPipeline
 from subitize.data.readers import read
-from subitize.evaluation import Case, count_cases, summarize
-from subitize.training.quanet.scenes import Scene, scene_of, side_by_side
-from subitize.training.settings import RECIPES
+from subitize.data.schema import objects_of, photo_of
+from subitize.evaluation import Asking, Case, count_cases, source_errors, summarize
+from subitize.evaluation.metrics import FORMATS, METRIC_NAMES
 
-RESERVED = yaml.safe_load((RECIPES / "quanet.yaml").read_bytes())["exclude_sources"]
-COLUMNS = {
-    "cases": ("Cases", "d"),
-    "mae": ("MAE", ".2f"),
-    "constant_mae": ("Constant guess's MAE", ".2f"),
-    "rmse": ("RMSE", ".2f"),
-    "median_relative_error": ("Median relative error", ".1%"),
-    "nmn": ("NMN", ".3f"),
+COLUMNS = "cases", "mae", "constant_mae", "median_relative_error", "source_error", "f1", "nmn"
+LARGE = 0.1  # of the photo: the least area of the box of a large object
+# Each row's folder, the source in it if not all, and how its photos are asked.
+ROWS = {
+    "fsc147": ("FSC147", None, Asking(absent_prompts=5)),
+    "fsc147-examples": ("FSC147", None, Asking(examples=3)),
+    "wild": ("wild", None, Asking(absent_prompts=0)),
+    "wild-examples": ("wild", None, Asking(examples=3)),
+    "kinds-together": ("kinds", None, Asking(zeros=True, together=True)),
+    "kinds-alone": ("kinds", None, Asking(zeros=True)),
+    "coco": ("objects", "coco", Asking(absent_prompts=5, min_count=2)),
+    "coco-large": ("objects", "coco", None),
+    "crowds-a": ("ShanghaiTech", "shanghaitech_a", Asking()),
+    "crowds-b": ("ShanghaiTech", "shanghaitech_b", Asking()),
 }
 
 
-def line(name: str, cases: Iterator[Case] | list[Case]) -> None:
-    metrics = summarize(list(cases))
-    cells = [format(metrics[k], form) if k in metrics else "" for k, (_, form) in COLUMNS.items()]
-    print(f"| {name} | {' | '.join(cells)} |", flush=True)
+def large_objects(
+    counter: ObjectCountingPipeline, photos: Dataset, rows: Sequence[int]
+) -> Iterator[Case]:
+    """The labels that have one object, which is large."""
+    for row in photos.select(rows):
+        photo = counter.open(photo_of(row))
+        for each in objects_of(row):
+            area = (each.boxes[:, 2:] - each.boxes[:, :2]).prod(1).sum()
+            if each.count == 1 and area > LARGE * np.prod(photo.image.size):
+                yield Case("", row["source"], each.label, 1, counter(photo, each.label).count)
 
 
-def rows_of(photos: Dataset, sources: set[str]) -> list[int]:
-    return [index for index, source in enumerate(photos["source"]) if source in sources]
-
-
-def scaled(scene: Scene, factor: float) -> Scene:
-    width, height = scene.image.size
-    return scene.crop((0, 0, width, height), (round(factor * width), round(factor * height)))
-
-
-def pairs(scenes: list[Scene]) -> Iterator[Scene]:
-    """Each scene once, in a seeded order, beside the next one of another class."""
-    waiting = [scenes[i] for i in np.random.default_rng(0).permutation(len(scenes))]
-    while waiting:
-        left = waiting.pop()
-        for index, right in enumerate(waiting):
-            if right.marks.keys() != left.marks.keys():
-                del waiting[index]
-                yield side_by_side(*(scaled(s, 384 / s.image.height) for s in (left, right)))
-                break
-
-
-def cases_of(counter: Any, scenes: Iterator[Scene]) -> Iterator[Case]:
-    for scene in scenes:
-        for result in counter(scene.image, list(scene.marks)):
-            truth = scene.marks[result.prompt].count
-            yield Case("", "", result.prompt, truth, result.count, None, None)
+def line(name: str, cases: list[Case]) -> str:
+    metrics = summarize(cases)
+    cells = [format(metrics[k], FORMATS.get(k, ".2f")) if k in metrics else "" for k in COLUMNS]
+    exact = np.mean([round(case.count) == case.truth for case in cases])
+    zeros = np.mean([case.count < 0.5 for case in cases if case.truth])
+    errors = source_errors(cases)
+    sources = ", ".join(f"{k} {v:.0%}" for k, v in errors.items()) if len(errors) > 1 else ""
+    return f"| {name} | {' | '.join(cells)} | {exact:.0%} | {zeros:.1%} | {sources} |"
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
     parser.add_argument("--model", default="quanet")
+    parser.add_argument("--only", nargs="+", choices=ROWS, default=list(ROWS))
     parser.add_argument("--crowds", choices=["validation", "test"], default="validation")
     parser.add_argument("--exact", action="store_true", help="compute in float32")
     options = parser.parse_args()
     counter = subitize.load(options.model, exact=options.exact)
-    print(f"| Photos | {' | '.join(name for name, _ in COLUMNS.values())} |\n{'|---' * 7}|")
-
-    photos = read(str(options.data / "FSC147"), "validation")
-    line("FSC-147", singles := list(count_cases(counter, photos, range(len(photos)))))
-    scenes = [scene_of(row) for row in photos]
-    line("FSC-147 in pairs", cases_of(counter, pairs(scenes)))
-
-    photos = read(str(options.data / "objects"), "validation")
-    small_sets = set(photos["source"]) - {"coco", *RESERVED}
-    line(
-        "Small sets, 5 or more", count_cases(counter, photos, rows_of(photos, small_sets), None, 5)
-    )
-    line("COCO, 2 or more", count_cases(counter, photos, rows_of(photos, {"coco"}), 10, 2))
-
-    plain = np.array([case.count for case in singles[::3]])
-    for factor in (0.5, 2):
-        resized = (scaled(scene, factor) for scene in scenes[::3])
-        counts = [case.count for case in cases_of(counter, resized)]
-        change = np.median(abs(counts - plain) / plain.clip(1))
-        print(f"| FSC-147, change at {factor} times the size | {len(plain)} |||| {change:.1%} ||")
-
-    photos = read(str(options.data / "ShanghaiTech"), options.crowds)
-    for part in sorted(set(photos["source"]), reverse=True):
-        line(f"{part}, {options.crowds}", count_cases(counter, photos, rows_of(photos, {part})))
+    titles = ["Photos", *(METRIC_NAMES[k] for k in COLUMNS), "Exact", "Counted as 0", "Sources"]
+    print(f"| {' | '.join(titles)} |\n{'|---' * len(titles)}|")
+    for name in options.only:
+        folder, source, asking = ROWS[name]
+        split = options.crowds if folder == "ShanghaiTech" else "validation"
+        photos = read(str(options.data / folder), split)
+        rows = [row for row, each in enumerate(photos["source"]) if source in (None, each)]
+        if asking is None:
+            cases = large_objects(counter, photos, rows)
+        else:
+            cases = count_cases(counter, photos, rows, asking)
+        print(line(name, list(cases)), flush=True)
 
 
 if __name__ == "__main__":

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from itertools import product
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import open_clip
@@ -14,7 +13,10 @@ from PIL import Image
 from transformers import BertConfig, Dinov2WithRegistersConfig
 
 from modeling_declip.modeling_declip import FILTERS, NUMBER_PROMPT
+from modeling_declip.predictor_declip import DECLIPPredictor
+from modeling_declip.processing_declip import Box
 from modeling_quanet import QUANetConfig, QUANetModel, QUANetProcessor
+from subitize.counting.pipeline import ObjectCountingPipeline
 from subitize.models.backbones import CLIP_ARCHITECTURE
 from subitize.training.settings import RECIPES
 
@@ -33,8 +35,8 @@ class QUANetBaseline:
             text_config=BertConfig(num_hidden_layers=9),
             **settings | {"attn_implementation": "eager"},
         )
-        self.model: Any = QUANetModel(config).eval()
-        self.model.to(device)
+        self.model = QUANetModel(config).eval()
+        torch.nn.Module.to(self.model, device)
 
     @torch.no_grad()
     def __call__(self, path: Path, prompts: Sequence[str]) -> None:
@@ -47,13 +49,13 @@ class QUANetBaseline:
             image = model.encode_image(F.interpolate(window, INPUT, mode="bilinear"))
             text, mask = model.text(ids, torch.ones_like(ids))
             text = text[:, :1].mean(0, keepdim=True)
-            model.decode(image, text, mask[:1, :1], model.search(image, text)).density.cpu()
+            model.decode(image, (text, mask[:1, :1]), model.search(image, text)).density.cpu()
 
 
 class CrowdCLIPBaseline:
     """Plain open_clip on the tiles that `counter` looks at: once to filter, once to count."""
 
-    def __init__(self, counter: Any, paths: Sequence[Path]) -> None:
+    def __init__(self, counter: ObjectCountingPipeline, paths: Sequence[Path]) -> None:
         self.device = counter.device
         self.clip, _, self.transform = open_clip.create_model_and_transforms(
             CLIP_ARCHITECTURE, "openai", device=self.device
@@ -65,10 +67,12 @@ class CrowdCLIPBaseline:
         with torch.no_grad():
             tokens = (open_clip.tokenize(each).to(self.device) for each in sentences)
             self.texts = [self.clip.eval().encode_text(each, normalize=True) for each in tokens]
-        self.boxes = {}
+        self.boxes: dict[Path, list[Box]] = {}
         for path in paths:
-            counter(photo := counter.open(path))
-            self.boxes[path] = [box for _, box in photo.predictor.tiles_seen]
+            predictor = counter.predictor()
+            assert isinstance(predictor, DECLIPPredictor)
+            predictor.densities([counter.open(path).image])
+            self.boxes[path] = [box for _, box in predictor.tiles_seen]
 
     @torch.no_grad()
     def __call__(self, path: Path) -> None:

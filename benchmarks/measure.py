@@ -6,12 +6,13 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable
-from typing import Any
 
 from joblib import cpu_count
 
 
-def seconds(work: Callable[..., Any], *arguments: Any, repeats: int = 1, **options: Any) -> float:
+def seconds(
+    work: Callable[..., object], *arguments: object, repeats: int = 1, **options: object
+) -> float:
     """The median time of `work`, which returns host values and so waits for a GPU."""
     times = []
     for _ in range(repeats):

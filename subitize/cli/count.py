@@ -5,17 +5,21 @@ import re
 import sys
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 from tqdm import tqdm
 from typer import Argument, Option
 
-from subitize.data.folders import find_photos
+from subitize.counting.pages import file_and_page
+from subitize.data.folders import exists, find_photos, passed_over
 from subitize.writers import CocoWriter, CountsWriter, PointsWriter, save_overlay
 from subitize.writers.base import NO_POINTS, require_new
 
 from .options import AsJson, Device, Exact, Model, Overwrite, loaded
+
+if TYPE_CHECKING:
+    from subitize.counting.result import CountResult
 
 
 def count(
@@ -24,8 +28,16 @@ def count(
         list[str] | None, Option("--prompt", "-p", help="What to count. Repeat for more.")
     ] = None,
     exclude: Annotated[list[str] | None, Option(help="What to leave out. Repeat for more.")] = None,
+    example: Annotated[
+        list[str] | None,
+        Option(help="A box x1,y1,x2,y2 or a point x,y on a thing to count. Repeat for more."),
+    ] = None,
+    example_photo: Annotated[
+        str | None, Option(help="The photo that the examples are in, if there are several.")
+    ] = None,
     region: Annotated[
-        str | None, Option(help="Count only in the box x1,y1,x2,y2 or the polygon x,y,x,y,x,y...")
+        list[str] | None,
+        Option(help="Count only in the box x1,y1,x2,y2 or the polygon x,y,x,y,x,y..."),
     ] = None,
     model: Model = "quanet",
     as_json: AsJson = False,
@@ -43,18 +55,27 @@ def count(
     exact: Exact = False,
 ) -> None:
     """Count things in photos."""
-    photos = find_photos(paths, skip=save)
+    photos, others = find_photos(paths)
+    if others:
+        print(passed_over(others), file=sys.stderr)
+    if example and not example_photo and len(photos) > 1:
+        raise ValueError("Say which of the photos the examples are in, with --example-photo.")
+    if region and len(region) > 1:
+        raise ValueError("--region takes one region. Count each in a run of its own.")
     wanted = {CountsWriter: csv, PointsWriter: points, CocoWriter: coco}
     outputs = {kind: path for kind, path in wanted.items() if path}
     check_outputs(list(outputs.values()), photos, overwrite, resume)
-    from subitize.counting.region import polygon_of
-
-    polygon = None if region is None else polygon_of(re.split(r"[\s,;]+", region.strip()))
     counter = loaded(model, device, exact)
-    prompts = list(dict.fromkeys(prompt or [counter.processor.default_prompt]))
-    counter.check_prompts(prompts, exclude or [])
-    if (points or coco) and not counter.processor.locates:
+    question = counter.question(
+        list(dict.fromkeys(prompt)) if prompt else None,
+        exclude,
+        numbers(region[0]) if region else None,
+        map(numbers, example or []),
+        example_photo,
+    )
+    if (points or coco) and not counter.predictor().locates:
         raise ValueError(NO_POINTS)
+    prompts = question.prompts
     failed = False
     with ExitStack() as stack:
         writers = [
@@ -62,25 +83,34 @@ def count(
         ]
         if writers:
             photos = [p for p in photos if not all(w.has(p, t) for w in writers for t in prompts)]
-        answers = counter.stream(photos, prompt=prompts, exclude=exclude, region=polygon)
+        answers = counter.answers(photos, question)
         progress = tqdm(photos, unit="photo", disable=None if len(photos) > 1 else True)
         for photo, answer in zip(progress, answers, strict=True):
             if isinstance(answer, Exception):
                 tqdm.write(f"{photo}: {getattr(answer, 'strerror', None) or answer}", sys.stderr)
                 failed = True
                 continue
-            for result in answer:
+            for result in answer if isinstance(answer, list) else [answer]:
                 if save:
                     save_overlay(save, photo, result)
                 for writer in writers:
                     writer.add(photo, result)
-                row = {"image": photo, "prompt": result.prompt, "count": round(result.count, 3)}
-                tqdm.write(
-                    json.dumps(row) if as_json else f"{photo}: {result.count:.0f} {result.prompt}"
-                )
+                tqdm.write(line_of(photo, result, as_json))
                 sys.stdout.flush()
     if failed:
         raise typer.Exit(1)
+
+
+def numbers(text: str) -> list[str]:
+    return re.split(r"[\s,;]+", text.strip())
+
+
+def line_of(photo: str, result: CountResult, as_json: bool) -> str:
+    if not as_json:
+        return f"{photo}: {result.count:.0f} {result.prompt}"
+    file, page = file_and_page(photo)
+    row = {"image": file, "prompt": result.prompt, "count": round(result.count, 3)}
+    return json.dumps(row | {"page": page} if page else row)
 
 
 def check_outputs(outputs: list[Path], photos: list[str], overwrite: bool, resume: bool) -> None:
@@ -88,6 +118,8 @@ def check_outputs(outputs: list[Path], photos: list[str], overwrite: bool, resum
         raise ValueError("--resume keeps the files and --overwrite replaces them. Choose one.")
     if resume and not outputs:
         raise ValueError("--resume needs the file to continue: --csv, --points or --coco.")
+    if overwrite and (lost := [photo for photo in photos if not exists(photo)]):
+        raise FileNotFoundError(f"{lost[0]} does not exist, so nothing was replaced.")
     taken = {Path(photo).resolve() for photo in photos} if outputs else set()
     for path in outputs:
         require_new(path, overwrite or resume, "--resume or --overwrite")

@@ -22,6 +22,15 @@ def evaluate(
     absent_prompts: Annotated[
         int | None, Option(min=0, help="Absent classes asked of each photo for NMN. Default: all.")
     ] = None,
+    together: Annotated[
+        bool, Option("--together", help="Ask for a photo's labels in one call, not one by one.")
+    ] = False,
+    zeros: Annotated[
+        bool, Option("--zeros", help="Also make a case of each label that a photo lacks.")
+    ] = False,
+    examples: Annotated[
+        int, Option(min=0, help="Ask by this many of a label's boxes, in place of its name.")
+    ] = 0,
     as_json: AsJson = False,
     csv: Annotated[Path | None, Option(help="Write a row for each photo and label here.")] = None,
     overwrite: Overwrite = False,
@@ -31,9 +40,17 @@ def evaluate(
     """Measure a model's error on labelled photos."""
     require_new(csv, overwrite)
     from subitize.data.readers import read
-    from subitize.evaluation import CaseWriter, count_cases, report, summarize
+    from subitize.evaluation import (
+        Asking,
+        CaseWriter,
+        count_cases,
+        mae_interval,
+        report,
+        source_errors,
+        summarize,
+    )
 
-    dataset = read(data, split)
+    dataset = read(data, split, announce=True)
     sources = list(dataset["source"])
     if unknown := set(source or []) - set(sources):
         raise ValueError(
@@ -41,12 +58,20 @@ def evaluate(
         )
     rows = [index for index, name in enumerate(sources) if not source or name in source]
     counter, cases = loaded(model, device, exact), []
+    asking = Asking(absent_prompts, min_count, together, zeros, examples)
     with ExitStack() as stack:
         table = stack.enter_context(CaseWriter(csv, overwrite)) if csv else None
         progress = tqdm(rows, unit="photo", disable=None)
-        for case in count_cases(counter, dataset, progress, absent_prompts, min_count):
+        for case in count_cases(counter, dataset, progress, asking):
             cases.append(case)
             if table:
                 table.write_rows([case.row()])
-    metrics = summarize(cases)
-    print(json.dumps(metrics) if as_json else f"{model} on {data}, {split}\n{report(metrics)}")
+    if as_json:
+        metrics = summarize(cases)
+        print(
+            json.dumps(
+                metrics | {"mae_interval": mae_interval(cases), "sources": source_errors(cases)}
+            )
+        )
+    else:
+        print(f"{model} on {data}, {split}\n{report(cases)}")

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 
 MODEL_HELP = "A shipped model, a model folder or a Hub id."
 Model = Annotated[str, Option("--model", "-m", help=MODEL_HELP)]
-Device = Annotated[str | None, Option(help="cpu or cuda. Default: cuda if there is one.")]
+Device = Annotated[str | None, Option(help="cpu, cuda or mps. Default: a GPU if there is one.")]
 Exact = Annotated[
     bool, Option("--exact", help="Compute in float32: slower, but the same on every computer.")
 ]

@@ -5,16 +5,19 @@ from typing import Any
 import gradio as gr
 
 from subitize import load
+from subitize.counting.pipeline import ObjectCountingPipeline
 
 from .page import CSS, build
-from .service import Service
+from .service import OnGpu, Service
 
 LARGEST_UPLOAD = "100mb"
 
 
-def serve(counter: Any, **options: Any) -> gr.Blocks:
+def serve(
+    counter: ObjectCountingPipeline, on_gpu: OnGpu | None = None, **options: Any
+) -> gr.Blocks:
     """Start the page with this counter chosen, and `options` for Gradio's `launch`."""
-    page = build(Service(counter))
+    page = build(Service(counter, on_gpu))
     page.launch(
         max_file_size=LARGEST_UPLOAD,
         theme=gr.themes.Soft(font=["system-ui", "sans-serif"], font_mono=["monospace"]),
@@ -25,7 +28,11 @@ def serve(counter: Any, **options: Any) -> gr.Blocks:
 
 
 def launch(
-    model: str = "quanet", host: str | None = None, port: int | None = None, browser: bool = True
+    model: str = "quanet",
+    host: str | None = None,
+    port: int | None = None,
+    browser: bool = True,
+    on_gpu: OnGpu | None = None,
 ) -> None:
     """Serve the page until interrupted: on loopback, unless `host` or a Space says otherwise."""
-    serve(load(model), server_name=host, server_port=port, inbrowser=browser)
+    serve(load(model), on_gpu, server_name=host, server_port=port, inbrowser=browser)

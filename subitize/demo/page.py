@@ -1,17 +1,19 @@
 """The page's layout, and what its controls do."""
 
 import html
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Literal, TypedDict
 
 import gradio as gr
 from gradio.processing_utils import save_bytes_to_cache
+from natsort import natsorted
 from pillow_heif import register_heif_opener
 
-from subitize.data.folders import PHOTO_SUFFIXES
-from subitize.writers.tables import CountsWriter, PointsWriter, count_rows, csv_bytes, point_rows
+from subitize.data.folders import PHOTO_SUFFIXES, paged
+from subitize.writers.forms import csv_bytes
+from subitize.writers.tables import CountsWriter, PointsWriter
 
 from .service import MODELS, Service, listed
 
@@ -25,9 +27,18 @@ CSS = """
 #credits p { font-size: 0.75rem; opacity: 0.7; }
 .gradio-container { max-width: 1280px !important; margin: auto; }
 """
+
+
+class Listening(TypedDict, total=False):
+    concurrency_id: str
+    queue: bool
+    api_visibility: Literal["private"]
+    show_progress: Literal["hidden"]
+
+
 # One queue for everything that counts: the models run one request at a time.
-COUNTING: dict[str, Any] = {"concurrency_id": "model", "api_visibility": "private"}
-INSTANT: dict[str, Any] = {"queue": False, "api_visibility": "private", "show_progress": "hidden"}
+COUNTING: Listening = {"concurrency_id": "model", "api_visibility": "private"}
+INSTANT: Listening = {"queue": False, "api_visibility": "private", "show_progress": "hidden"}
 
 
 @contextmanager
@@ -35,27 +46,23 @@ def shown_errors() -> Iterator[None]:
     try:
         yield
     except (OSError, ValueError) as error:  # Gradio shows a message as HTML
-        raise gr.Error(html.escape(cause_of(error), quote=False), print_exception=False) from error
+        raise gr.Error(html.escape(str(error), quote=False), print_exception=False) from error
 
 
-def cause_of(error: Exception) -> str:
-    return str(getattr(error, "strerror", None) or error)  # with no path of the server's
-
-
-def offered(button: gr.DownloadButton, name: str, rows: list[Any]) -> Any:
+def offered(button: gr.DownloadButton, name: str, rows: Iterable[Iterable[object]]) -> object:
     """Put a table where Gradio serves it, and later deletes it."""
     path = save_bytes_to_cache(csv_bytes(rows), name, button.GRADIO_CACHE)
     button.temp_files.add(path)
     return gr.update(value=path, visible=True)
 
 
-def question(service: Service) -> list[Any]:
+def question(service: Service) -> tuple[gr.Textbox, gr.Radio, gr.Textbox]:
     """The controls for the prompts, the model and what to leave out."""
     prompt = gr.Textbox(label="What to count", placeholder="apples, or apples, pears", max_lines=1)
     model = gr.Radio([(v, k) for k, v in MODELS.items()], value=service.default, label="Model")
     with gr.Accordion("Leave something out", open=False):
         exclude = gr.Textbox(label="What not to count", placeholder="oranges", max_lines=1)
-    return [prompt, model, exclude]
+    return prompt, model, exclude
 
 
 def photo_tab(service: Service) -> None:
@@ -90,14 +97,14 @@ def photo_tab(service: Service) -> None:
                 counts = gr.DownloadButton("Counts (CSV)", visible=False, size="md")
                 points = gr.DownloadButton("Points (CSV)", visible=False, size="md")
 
-    def show(path: str | None, prompt: str, model: str, exclude: str) -> tuple[Any, ...]:
+    def show(path: str | None, prompt: str, model: str, exclude: str) -> tuple[object, ...]:
         with shown_errors():
             results = service.count(path, model, listed(prompt), listed(exclude))
         name, several = Path(path or "").name, len(results) > 1
-        table = [row for result in results for row in count_rows(name, result)]
-        dots = gr.update(visible=False)
+        table = [row for result in results for row in CountsWriter.rows_of(name, result)]
+        dots: object = gr.update(visible=False)
         if results[0].locates:
-            rows = [row for result in results for row in point_rows(name, result)]
+            rows = [row for result in results for row in PointsWriter.rows_of(name, result)]
             dots = offered(points, "points.csv", [PointsWriter.columns, *rows])
         return (
             ", ".join(f"{r.count:,.0f} {r.prompt if several else ''}".strip() for r in results),
@@ -109,11 +116,14 @@ def photo_tab(service: Service) -> None:
             dots,
         )
 
-    def switch(path: str | None, prompt: str, model: str, exclude: str) -> Any:
+    def switch(chosen: str, path: str | None, prompt: str, model: str, exclude: str) -> object:
+        """The names are asked together again, or the picture would not be that of the count."""
         with shown_errors():
-            return service.count(path, model, [prompt], listed(exclude))[0].overlay()
+            prompts = list(dict.fromkeys([*listed(prompt), chosen]))
+            results = service.count(path, model, prompts, listed(exclude))
+        return results[prompts.index(chosen)].overlay()
 
-    def count(image: str | None, prompt: str, model: str = service.default) -> dict[str, Any]:
+    def count(image: str | None, prompt: str, model: str = service.default) -> dict[str, object]:
         """Count what the prompt names in the image. Points are x, y in the upright image."""
         with shown_errors():
             (result,) = service.count(image, model, [prompt] if prompt else [])
@@ -133,7 +143,7 @@ def photo_tab(service: Service) -> None:
         show_progress_on=overlay,
         **COUNTING,
     )
-    shown.input(switch, [photo, shown, *asked[1:]], overlay, **COUNTING)
+    shown.input(switch, [shown, *inputs], overlay, **COUNTING)
     photo.input(lambda: (None, hidden, None, hidden, hidden), None, outputs, **INSTANT)
     gr.Button(visible=False).click(
         count, inputs[:3], gr.JSON(visible=False), api_name="count", concurrency_id="model"
@@ -159,22 +169,22 @@ def folder_tab(service: Service) -> None:
         model: str,
         exclude: str,
         progress: gr.Progress = gr.Progress(),  # noqa: B008
-    ) -> tuple[Any, Any]:
+    ) -> tuple[object, object]:
         photos = [p for p in map(Path, paths or []) if p.suffix.lower() in PHOTO_SUFFIXES]
-        photos = sorted((p for p in photos if not p.name.startswith(".")), key=lambda p: p.name)
+        photos = natsorted((p for p in photos if not p.name.startswith(".")), lambda p: p.name)
+        photos = [Path(page) for photo in photos for page in paged(photo)]
         with shown_errors():
             if not 0 < len(photos) <= MOST_FILES:
                 raise ValueError(f"Add a folder of 1 to {MOST_FILES} photos.")
-            prompts = service.checked(model, listed(prompt), listed(exclude))
-        answers = service.counter(model).stream(photos, prompt=prompts, exclude=listed(exclude))
-        shown: list[list[Any]] = []
-        rows: list[Any] = [CountsWriter.columns]
+            answers = service.count_all([*map(str, photos)], model, listed(prompt), listed(exclude))
+        shown: list[list[object]] = []
+        rows: list[Sequence[object]] = [CountsWriter.columns]
         for photo, answer in zip(progress.tqdm(photos, unit="photos"), answers, strict=False):
             if isinstance(answer, Exception):
-                shown.append([photo.name, "", "", cause_of(answer)])
+                shown.append([photo.name, "", "", str(answer)])
             else:
                 shown += [[photo.name, each.prompt, round(each.count), ""] for each in answer]
-                rows += [row for each in answer for row in count_rows(photo.name, each)]
+                rows += [row for each in answer for row in CountsWriter.rows_of(photo.name, each)]
         return shown, offered(counts, "counts.csv", rows)
 
     gr.on(

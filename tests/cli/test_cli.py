@@ -1,9 +1,10 @@
 """The command line, with the shipped weights."""
 
 import csv
-import gc
 import json
+import os
 import shutil
+import signal
 import subprocess
 import sys
 
@@ -26,7 +27,6 @@ def run(counter, monkeypatch, capsys, tmp_path):
         monkeypatch.setattr(sys, "argv", ["subitize", *map(str, arguments)])
         with pytest.raises(SystemExit) as stop:
             cli.main()
-        gc.unfreeze()  # the command expects its process to end here
         return stop.value.code, *capsys.readouterr()
 
     return run
@@ -79,11 +79,13 @@ def test_nothing_is_overwritten_unasked(run, coins_file, tmp_path):
 
 
 def test_evaluate_prints_metrics_that_match_its_table(run, ball_folder, tmp_path):
-    code, out, _ = run("evaluate", ball_folder, "--json", "--csv", "cases.csv")
+    code, out, err = run("evaluate", ball_folder, "--json", "--csv", "cases.csv")
     metrics, cases = json.loads(out), rows(tmp_path / "cases.csv")
     assert (code, [case["truth"] for case in cases]) == (0, ["3", "6", "12"])
     assert metrics["mae"] == pytest.approx(sum(abs(float(c["error"])) for c in cases) / 3, abs=1e-3)
     assert metrics["mae"] < metrics["constant_mae"] == 3
+    assert "3 photos, labelled in validation/metadata.jsonl\n  ball: 21 in 3 photos" in err
+    assert json.loads(run("evaluate", ball_folder, "--json", "--examples", 2)[1])["f1"] > 0.9
     assert "GAME 3" in run("evaluate", ball_folder, "--min-count", 12)[1]
 
 
@@ -92,6 +94,7 @@ def test_an_exported_model_counts_the_same(run, counter, coins, tmp_path, form):
     assert run("export", "quanet", "model", *form)[0] == 0
     again = subitize.load(tmp_path / "model", "cpu")
     assert again(coins, prompt="coins").count == pytest.approx(counter(coins, prompt="coins").count)
+    assert len({path.stat().st_mode for path in (tmp_path / "model").iterdir()}) == 1
     assert "not empty" in run("export", "quanet", "model")[0]
 
 
@@ -142,6 +145,58 @@ def test_a_region_and_things_to_leave_out_reach_the_counter(run, coins_file):
     assert run(*flags, "0,0,384,160")[1].endswith(": 12 coins\n")
     assert "x1 < x2" in run(*flags, "200,100,50,50")[0]
     assert "outside the photo" in run(*flags, "500,0,600,90")[2]
+
+
+def test_a_second_region_is_refused(run, coins_file):
+    assert "one region" in run("count", coins_file, "-p", "x", *["--region", "0,0,9,9"] * 2)[0]
+
+
+def test_examples_are_marked_once_for_a_folder(run, coins, tmp_path):
+    (tmp_path / "in").mkdir()
+    coins.save(tmp_path / "in" / "a.png")
+    coins.crop((0, 160, 384, 303)).save(tmp_path / "in" / "b.png")
+    flags = "count", "in", "--example", "22,32,68,76", "--example", "100,56"
+    assert "--example-photo" in run(*flags)[0]
+    assert (
+        run(*flags, "--example-photo", "in/a.png")[1]
+        == "in/a.png: 24 objects\nin/b.png: 12 objects\n"
+    )
+
+
+def test_each_page_has_a_row_and_other_files_are_mentioned(run, coins, tmp_path):
+    (tmp_path / "in").mkdir()
+    blank = Image.new("L", coins.size, 128)
+    blank.save(tmp_path / "in" / "stack.tif", save_all=True, append_images=[coins.copy()])
+    (tmp_path / "in" / "shot.NEF").touch()
+    run("count", "in", "-p", "coins", "--save", "in/checks", "--points", "in/points.csv")
+    _, out, err = run("count", "in", "-p", "coins", "--json")
+    found = [(row["image"], row["page"], row["count"]) for row in map(json.loads, out.splitlines())]
+    assert found == [("in/stack.tif", 1, 0), ("in/stack.tif", 2, 24)]
+    assert "Passed over 4 files: 2 saved by subitize, 1 .csv, 1 .nef." in err
+    assert [row["objects"][0]["count"] for row in read("in", "train")] == [0, 24]
+
+
+def test_a_failed_run_leaves_the_old_files(run, tmp_path):
+    (tmp_path / "broken.jpg").touch()
+    flags = "-p", "coins", "--csv", "old.csv", "--coco", "old.json", "--overwrite"
+    for name in ("old.csv", "old.json"):
+        (tmp_path / name).write_text("earlier work")
+    assert "does not exist" in run("count", "mistyped/", *flags)[0]
+    assert run("count", "broken.jpg", *flags)[0] == 1
+    assert {(tmp_path / name).read_text() for name in ("old.csv", "old.json")} == {"earlier work"}
+
+
+def test_a_closed_terminal_and_a_narrow_encoding_lose_nothing(coins, tmp_path):
+    for number in range(40):
+        coins.save(tmp_path / f"写真{number}.png")
+    command = [sys.executable, "-m", "subitize", "count", ".", "-p", "coins", "--coco", "dots.json"]
+    narrow = os.environ | {"PYTHONIOENCODING": "cp1252"}
+    with subprocess.Popen(command, cwd=tmp_path, env=narrow, stdout=subprocess.PIPE) as process:
+        assert process.stdout.readline() == rb"\u5199\u771f0.png: 24 coins" + b"\n"
+        process.send_signal(signal.SIGHUP)
+    written = json.loads((tmp_path / "dots.json").read_bytes())
+    assert 0 < len(written["images"]) < 40
+    assert len(written["annotations"]) == 24 * len(written["images"])
 
 
 def test_help_does_not_import_torch():

@@ -2,19 +2,22 @@
 
 import csv
 import gc
+import pickle
 import re
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
+import torch
 from conftest import discs, jittered_grid
 from gradio_client import Client, handle_file
 from playwright.sync_api import expect, sync_playwright
 
 from subitize import demo
-from subitize.counting.pipeline import OpenPhotos
-from subitize.demo.service import KEPT_PHOTOS
+from subitize.counting.pipeline import OpenPhoto
+from subitize.demo.page import EXAMPLES
+from subitize.demo.service import KEPT_PHOTOS, Service
 
 expect.set_options(timeout=60_000)
 
@@ -49,9 +52,11 @@ def test_the_api_gives_the_librarys_count_and_encodes_a_photo_once(address, coun
     assert address.startswith("http://127.0.0.1:")
     client, passes = Client(address), []
     answer = client.predict(handle_file(coins_file), "coins", api_name="/count")
-    with counter.model.vision.register_forward_hook(lambda *_: passes.append(1)):
+    with counter.counting_model().vision.register_forward_hook(lambda *_: passes.append(1)):
         assert client.predict(handle_file(coins_file), "horses", api_name="/count")["count"] < 0.5
-    assert not passes
+        assert not passes
+        client.predict(handle_file(EXAMPLES / "balls.jpg"), "horses", api_name="/count")
+        assert passes
     assert answer["count"] == pytest.approx(counter(coins_file, prompt="coins").count)
     assert len(answer["points"]) == round(answer["count"])
 
@@ -73,7 +78,24 @@ def test_eight_clients_each_get_their_own_answers(address, counter, tmp_path):
         assert list(pool.map(visit, photos)) == [pytest.approx([count] * 2) for count in expected]
     assert len({round(count) for count in expected}) == 8
     gc.collect()
-    assert sum(type(each) is OpenPhotos for each in gc.get_objects()) <= KEPT_PHOTOS
+    assert sum(type(each) is OpenPhoto for each in gc.get_objects()) <= KEPT_PHOTOS
+
+
+def test_on_zero_gpu_every_count_goes_through_the_wrapper_and_can_be_pickled(
+    counter, declip, coins_file, monkeypatch
+):
+    def on_gpu(task):
+        return lambda *arguments: pickle.loads(pickle.dumps(calls.append(1) or task(*arguments)))
+
+    calls = []
+    with monkeypatch.context() as patch:
+        patch.setattr(counter, "device", torch.device("cuda"))
+        patch.setattr("subitize.demo.service.load", lambda *_: declip)
+        service = Service(counter, on_gpu)
+    assert service.counters.keys() == {"quanet", "declip"}
+    assert service.count(str(coins_file), "quanet", ["coins"])[0].count == 24
+    (error,) = service.count_all([__file__], "quanet", ["coins"], [])
+    assert (str(error), len(calls)) == ("This is not an image file of a known format.", 2)
 
 
 def test_a_visitor_counts_a_photo_and_downloads_the_tables(page, counter, coins_file):
