@@ -6,7 +6,6 @@ drawn, less for one whose size is a guess, and 0 for padding.
 
 import torch
 import torch.nn.functional as F
-from scipy.optimize import linear_sum_assignment
 from torch import Tensor
 
 from .objects_quanet import Candidates
@@ -14,54 +13,64 @@ from .sampling_quanet import centres
 
 LEAST_RADIUS = 0.5  # tokens
 LONE_WEIGHT = 0.3
-UNMATCHED = 100.0  # a cost above that of any pair that may match
+FAR = 1e4
+CHOICES = 4  # a candidate may match one of so many nearest objects
+FARTHEST_MATCH = 1.2  # as `reach` measures it
+ROUNDS = 3
 
 
-def reach(points: Tensor, boxes: Tensor) -> Tensor:
-    """How far (K, M) each point is from each box's centre, where 1 is its inscribed ellipse."""
-    radii = (boxes[:, 2:] / 2).clamp(min=LEAST_RADIUS)
-    across, down = ((points[:, None, i] - boxes[:, i]) / radii[:, i] for i in range(2))
+def reach(points: Tensor, boxes: Tensor, trust: Tensor) -> Tensor:
+    """How far (B, K, M) each point is from each box's centre, where 1 is its inscribed ellipse."""
+    radii = (boxes[:, None, :, 2:] / 2).clamp(min=LEAST_RADIUS)
+    middles = boxes[:, None, :, :2].where(trust[:, None, :, None] > 0, FAR)
+    across, down = ((points[..., i, None] - middles[..., i]) / radii[..., i] for i in range(2))
     return torch.hypot(across, down)
 
 
 def box_loss(box_map: Tensor, boxes: Tensor, trust: Tensor) -> Tensor:
     """L1 error of the box that each place inside an object gives. Each object weighs the same."""
-    places = centres(box_map.shape[2], box_map.shape[3], box_map) / 2
-    losses = []
-    for predicted, truth, weight in zip(box_map.flatten(2).mT, boxes, trust, strict=True):
-        truth, weight = truth[weight > 0], weight[weight > 0]
-        if not len(truth):
-            losses.append(0 * predicted.sum())
-            continue
-        distance, owner = reach(places, truth).min(1)
-        share = (-2 * distance.clamp(max=2).square()).exp() * (distance < 1)
-        share = share / torch.zeros_like(weight).index_add(0, owner, share).clamp(min=1e-6)[owner]
-        centre, size = truth[owner].chunk(2, dim=1)
-        target = torch.cat([((centre - places) / size).clamp(-0.5, 0.5), size.log()], dim=1)
-        error = (predicted - target).abs().sum(1)
-        losses.append((error * share * weight[owner]).sum() / (len(truth) + 1))
-    return torch.stack(losses)
+    boxes, trust = F.pad(boxes, (0, 0, 0, 1)), F.pad(trust, (0, 1))  # a batch may have no object
+    places = centres(box_map.shape[2], box_map.shape[3], box_map)[None] / 2
+    distance, owner = reach(places, boxes, trust).min(2)
+    share = (-2 * distance.clamp(max=2).square()).exp() * (distance < 1)
+    totals = torch.zeros_like(trust).scatter_add(1, owner, share).clamp(min=1e-6)
+    centre, size = boxes.take_along_dim(owner[..., None], dim=1).chunk(2, dim=2)
+    size = size.clamp(min=1e-3)
+    target = torch.cat([((centre - places) / size).clamp(-0.5, 0.5), size.log()], dim=2)
+    error = (box_map.flatten(2).mT - target).abs().sum(2)
+    return (error * share * (trust / totals).gather(1, owner)).sum(1) / ((trust > 0).sum(1) + 1)
 
 
 @torch.no_grad()
-def matched(found: Tensor, scores: Tensor, truth: Tensor) -> Tensor:
-    """Which of the boxes (K, 4) stand for a true one, when each of those gets one at most."""
-    distance = reach(found[:, :2], truth)
-    misfit = (found[:, None, 2:].log() - truth[:, 2:].log()).abs().sum(2)
-    cost = torch.where(distance < 1.2, distance + 0.15 * misfit - scores[:, None], UNMATCHED).cpu()
-    rows, columns = linear_sum_assignment(cost.nan_to_num(UNMATCHED))
-    target = torch.zeros(len(found))
-    target[rows] = (cost[rows, columns] < UNMATCHED).float()
-    return target.to(found.device)
+def matched(found: Candidates, boxes: Tensor, trust: Tensor) -> Tensor:
+    """Which candidates (B, K) stand for a true box, when each of those gets one at most.
+
+    In each round, a candidate and a box that are each other's cheapest choice pair up. That is
+    nearly the best assignment, and a GPU does a whole batch without waiting for a solver.
+    """
+    boxes, trust = F.pad(boxes, (0, 0, 0, CHOICES)), F.pad(trust, (0, CHOICES))
+    distance, index = reach(found.boxes[..., :2], boxes, trust).topk(CHOICES, largest=False)
+    sizes = boxes[..., 2:].take_along_dim(index.flatten(1)[..., None], dim=1)
+    misfit = (found.boxes[:, :, None, 2:] / sizes.view(*index.shape, 2)).log().abs().sum(3)
+    cost = distance + 0.15 * misfit - found.scores[..., None]
+    cost = cost.where((distance < FARTHEST_MATCH) & found.valid[..., None], torch.inf)
+    rank = cost.flatten(1).argsort(stable=True).argsort().view_as(cost)  # so that no two tie
+    rank, paired = rank.where(cost.isfinite(), torch.inf), torch.zeros_like(found.valid)
+    for _ in range(ROUNDS):
+        best = torch.full_like(trust, torch.inf)
+        best = best.scatter_reduce(1, index.flatten(1), rank.flatten(1), "amin")
+        best = best.gather(1, index.flatten(1)).view_as(rank)
+        won = (rank == best) & (rank == rank.amin(2, keepdim=True)) & rank.isfinite()
+        taken = torch.zeros_like(trust).scatter_add(1, index.flatten(1), won.flatten(1).float())
+        paired |= won.any(2)
+        closed = paired[..., None] | (taken.gather(1, index.flatten(1)).view_as(rank) > 0)
+        rank = rank.masked_fill(closed, torch.inf)
+    return paired.float()
 
 
 def matching_loss(found: Candidates, boxes: Tensor, trust: Tensor) -> Tensor:
     """Cross-entropy of the scores against one-to-one matches, for each object."""
-    target = torch.zeros_like(found.logits)
-    for row, (valid, scores) in enumerate(zip(found.valid, found.scores, strict=True)):
-        target[row, valid] = matched(
-            found.boxes[row, valid], scores[valid], boxes[row, trust[row] > 0]
-        )
+    target = matched(found, boxes, trust)
     final, lone = (
         (F.binary_cross_entropy_with_logits(each, target, reduction="none") * found.valid).sum(1)
         for each in (found.logits, found.lone_logits)

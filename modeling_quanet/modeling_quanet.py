@@ -134,7 +134,9 @@ class QUANetModel(KeepsPipeline, PreTrainedModel):
 
     @classmethod
     def from_pretrained(cls, *arguments: object, **options: object) -> Self:
-        return super().from_pretrained(*arguments, **{"key_mapping": RENAMED_TENSORS} | options)
+        # By default transformers would fetch compiled GPU kernels from the Hub, and run them.
+        defaults = {"key_mapping": RENAMED_TENSORS, "use_kernels": False}
+        return super().from_pretrained(*arguments, **defaults | options)
 
     def _init_weights(self, module: nn.Module) -> None:
         if isinstance(module, nn.Linear | nn.Conv2d):

@@ -2,6 +2,7 @@
 
 import re
 from bisect import bisect_right
+from functools import lru_cache
 
 from .plurals_quanet import plural, singular
 
@@ -17,6 +18,7 @@ _QUESTION = re.compile(
 )
 
 
+@lru_cache(maxsize=4096)
 def category_of(text: str) -> str:
     """The thing that a prompt names: "How many Apples are there?" gives "apples"."""
     if len(text) > LONGEST_PROMPT:

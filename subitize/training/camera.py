@@ -31,3 +31,15 @@ def photographed(rng: Generator, image: Image.Image, grey_share: float = 0.06) -
         image.save(file, "JPEG", quality=int(rng.integers(40, 95)))
         image = Image.open(file).convert("RGB")
     return image
+
+
+def through_instrument(rng: Generator, image: Image.Image) -> Image.Image:
+    """As a microscope or a thermal camera might show it: one channel, in any shades, with noise."""
+    level = cv2.transform(np.asarray(image), rng.dirichlet([1, 1, 1])[None])
+    noise = rng.standard_normal(level.shape, np.float32) * rng.uniform(0, 7)
+    level = cv2.convertScaleAbs(level + noise)
+    tint = 1 if rng.random() < 0.6 else rng.uniform(0.2, 1, 3)
+    dark, light = rng.uniform(0, 0.3) * np.ones(3), rng.uniform(0.6, 1, 1) * tint * np.ones(3)
+    ramp = np.linspace(0, 1, 256)[:: rng.choice([1, 1, -1]), None] ** rng.lognormal(0, 0.4)
+    shades = (255 * (dark + ramp * (light - dark))).astype(np.uint8)
+    return Image.fromarray(cv2.applyColorMap(level, shades[:, None]))

@@ -25,7 +25,10 @@ class ViewSettings(BaseModel):
     drawn_share: float = Field(0.55, ge=0, le=1)  # of the composed scenes; the rest are cut-outs
     close_share: float = Field(0.0, ge=0, le=1)  # of views that one object fills
     cut_photos: int | None = Field(None, gt=0)  # how many photos give cut-outs; all by default
-    stamps: str | None = None  # a folder of Tux Paint's stamps, for composed scenes
+    stamps: list[str] = []  # folders of Tux Paint's stamps and emoji fonts, for composed scenes
+    upright_share: float = Field(0.0, ge=0, le=1)  # of batches that are taller than wide
+    turned_share: float = Field(0.0, ge=0, le=1)  # of crops, which are turned by any angle
+    instrument_share: float = Field(0.0, ge=0, le=1)  # of views in false colours, with noise
     clip_tokens: list[int] = []  # sizes of the image-text pass; the model's own by default
     vague_share: float = Field(0.0, ge=0, le=1)  # of views of one kind that are named "things"
     unnamed_share: float = Field(0.0, ge=0, le=1)  # of batches with examples and no prompt

@@ -20,10 +20,21 @@ def detections(*rows):
 
 
 def test_a_second_mark_on_one_object_is_no_match():
-    truth = torch.tensor([[4.0, 4, 4, 4], [12, 4, 4, 4]])
-    found = torch.tensor([[4.0, 4, 4, 4], [4.5, 4, 4, 4], [12, 5, 4, 4], [20, 4, 4, 4]])
-    assert matched(found, torch.zeros(4), truth).tolist() == [1, 0, 1, 0]
-    assert matched(found, torch.tensor([0.1, 0.9, 0, 1]), truth).tolist() == [0, 1, 1, 0]
+    truth = torch.tensor([[4.0, 4, 4, 4], [12, 4, 4, 4]]).expand(4, -1, -1)
+    boxes = torch.tensor([[4.0, 4, 4, 4], [4.5, 4, 4, 4], [12, 5, 4, 4], [20, 4, 4, 4]])
+    logits = torch.tensor([[0.0, 0, 0, 0], [-2, 2, -9, 9], [0, 0, 0, 0], [0, 0, 0, 0]])
+    found = Candidates(boxes.expand(4, -1, -1), logits, logits, torch.ones(4, 4).bool(), None)
+    trust = torch.tensor([[1.0, 1], [1, 1], [0, 1], [0, 0]])
+    expected = [[1, 0, 1, 0], [0, 1, 1, 0], [0, 0, 1, 0], [0, 0, 0, 0]]
+    assert matched(found, truth, trust).tolist() == expected
+    assert not matched(found, truth[:, :0], trust[:, :0]).any()
+
+
+def test_a_mark_that_loses_one_object_may_match_its_neighbour():
+    truth = torch.tensor([[[4.0, 4, 4, 4], [6.5, 4, 4, 4]]])
+    boxes, logits = torch.tensor([[[4.0, 4, 4, 4], [5, 4, 4, 4], [4, 4, 4, 4]]]), torch.zeros(1, 3)
+    found = Candidates(boxes, logits, logits, torch.ones(1, 3).bool(), None)
+    assert matched(found, truth, torch.ones(1, 2)).tolist() == [[1, 1, 0]]
 
 
 def test_the_matching_loss_is_cross_entropy_for_each_object_plus_three():

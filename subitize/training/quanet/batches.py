@@ -48,6 +48,8 @@ class Batches(torch.utils.data.Dataset[Batch]):
         sides = range(options.sides[0], options.sides[1] + 1, options.side_step)
         # Small views are cheaper, so they are drawn more often.
         rows, columns = sorted(sides[int(share)] for share in len(sides) * rng.random(2) ** 1.5)
+        if options.upright_share and rng.random() < options.upright_share:
+            rows, columns = columns, rows
         unnamed = bool(self.sampler.located_weights.any()) and rng.random() < options.unnamed_share
         views, shown_in = self._views(rng, (columns * patch, rows * patch), unnamed)
 

@@ -14,15 +14,12 @@ from subitize.training.sprites import paste, prepared
 
 from . import layouts
 from .cutouts import Cutouts
+from .grounds import background, foliage
 from .scenes import LEAST_VISIBLE, Marks, Scene
-from .shapes import drawn_shape, random_colour
 
 MOSTLY_VISIBLE = 0.7  # an object that shows less is marked on what shows, not at its box's centre
+TEXTURED = 0.12  # the spread of a ground whose parts can pass for things in front
 SHARP_PORTRAIT = 90  # pixels of a cut-out that can fill a view
-OTHERS = "others"
-# Drawn things have no true name, so they teach counting where grounding has only a vague idea.
-SHAPE_NAMES = ("balls", "beads", "buttons", "caps", "circles", "dots", "objects", "pills", "sweets")
-BAR_NAMES = ("bars", "books", "boxes", "planks")
 
 
 def composed(rng: Generator, backdrop: Image.Image, kinds: Sequence[Cutouts]) -> Scene:
@@ -38,60 +35,31 @@ def composed(rng: Generator, backdrop: Image.Image, kinds: Sequence[Cutouts]) ->
             groups = mixed_in(rng, groups)
         else:
             groups.append(arrange(rng, size, 1, rng.random() < 0.7, kind.side))
-    canvas = photo.copy() if few and rng.random() < 0.7 else background(rng, photo)
+    plain = rng.random() < (0.15 if few else 0.45)
+    if not plain and rng.random() < 0.2:
+        sprites[0] = [camouflaged(rng.uniform(0.4, 0.9), each, photo) for each in sprites[0]]
     labels = [kind.label for kind in kinds]
-    return render(rng, canvas, labels, sprites, groups, rng.choice([0.02, 0.08, 0.15]), True)
+    canvas, tint = background(rng, photo, plain), rng.choice([0.02, 0.08, 0.15])
+    return render(rng, canvas, labels, sprites, groups, tint, True)
+
+
+def camouflaged(share: float, sprite: Floats, photo: Floats) -> Floats:
+    """The sprite with its mean colour moved this far towards the photo's."""
+    return shifted(sprite, share * (photo[::8, ::8].mean((0, 1)) - colour_of(sprite)))
+
+
+def colour_of(sprite: Floats) -> Floats:
+    return np.average(sprite[..., :3].reshape(-1, 3), axis=0, weights=sprite[..., 3].ravel())
+
+
+def shifted(sprite: Floats, change: Floats) -> Floats:
+    return floats((sprite + np.pad(change, (0, 1))).clip(0, 1))
 
 
 def mixed_in(rng: Generator, groups: list[Floats]) -> list[Floats]:
     """Give some places of the first group to a new one: of the same size, so hard to tell apart."""
     taken = rng.random(len(groups[0])) < rng.uniform(0.2, 0.6)
     return [groups[0][~taken], *groups[1:], groups[0][taken]]
-
-
-def drawn(rng: Generator, backdrop: Image.Image, rivals: bool) -> Scene:
-    """Fill a scene with made-up shapes, textured from the backdrop.
-
-    With `rivals` it may hold a second kind, which only examples can tell from the first.
-    """
-    size, photo = backdrop.size, np.asarray(backdrop, np.float32) / 255
-    bars = rng.random() < 0.15
-
-    def shape(seed: int | np.integer) -> Floats:
-        top, left = rng.integers(0, min(size) // 2, 2)
-        return drawn_shape(np.random.default_rng(seed), photo[top:, left:][:64, :64], bars)
-
-    varied = bars or rng.random() < 0.15
-    sprites = [[*map(shape, rng.integers(2**32, size=6) if varied else [rng.integers(2**32)] * 2)]]
-    if bars:
-        width = np.exp(rng.uniform(np.log(5), np.log(26)))
-        extent = floats([width, min(0.8 * size[1], width * rng.uniform(4, 14))])
-        groups = [layouts.shelves(rng, size, extent)]
-    else:
-        aspect = rng.choice([1, 1, rng.uniform(0.6, 1), rng.uniform(0.1, 0.6)])
-        groups = [arrange(rng, size, aspect, False, None)]
-    tint = float(rng.choice([0.02, 0.06, 0.45]))
-    side = np.sqrt(np.median(groups[0][:, 2:4].prod(1))) if len(groups[0]) > 3 else 0
-    if rivals and side > 9 and not varied and rng.random() < 0.5:
-        other = recoloured(rng, sprites[0][0]) if rng.random() < 0.5 else shape(rng.integers(2**32))
-        sprites, groups, tint = [*sprites, [other]], mixed_in(rng, groups), 0.04
-    elif side > 15 and rng.random() < 0.3:  # holes, crumbs or a pattern on the ground
-        extent = floats([rng.uniform(2.5, side / 4.5)] * 2)
-        specks = (layouts.lattice, layouts.scatter)[rng.integers(2)](rng, size, 4 * extent, False)
-        specks[:, 2:4] = extent
-        sprites.append([shape(rng.integers(2**32)) * floats([*[rng.random()] * 3, 1])])
-        groups.append(specks[:400])
-    label = str(rng.choice(BAR_NAMES if bars else SHAPE_NAMES))
-    labels = [label, OTHERS][: len(groups)]
-    scene = render(rng, background(rng, photo), labels, sprites, groups, tint, False)
-    return Scene(scene.image, {label: scene.marks[label]})
-
-
-def recoloured(rng: Generator, sprite: Floats) -> Floats:
-    """The same sprite in a clearly different colour."""
-    old = np.average(sprite[..., :3].reshape(-1, 3), axis=0, weights=sprite[..., 3].ravel())
-    new = max((random_colour(rng) for _ in range(4)), key=lambda each: abs(each - old).sum())
-    return floats((sprite + np.pad(new - old, (0, 1))).clip(0, 1))
 
 
 def render(
@@ -117,6 +85,7 @@ def render(
         for kind, group in zip(sprites, groups, strict=True)
     ]
     owner, areas = np.full(canvas.shape[:2], -1, np.int32), np.ones(len(layout))
+    ground = canvas.copy()
     shadow = rng.uniform(0.15, 0.6) if rng.random() < 0.6 else 0
     gains = floats(
         rng.lognormal(0, tint, (len(layout), 3)) * rng.lognormal(0, 0.07, (len(layout), 1))
@@ -133,6 +102,9 @@ def render(
         paste(canvas, owner, index, sprite, layout[index], gains[index], shadow)
         areas[index] = cover * layout[index, 2] * layout[index, 3]
 
+    if len(layout) and rng.random() < 0.25 and ground[::8, ::8].std((0, 1)).max() > TEXTURED:
+        hidden = foliage(rng, canvas.shape, float(np.median(layout[:, 2:4])))
+        canvas[hidden], owner[hidden] = ground[hidden], -1
     points, extents, shares = visible_parts(owner, areas)
     marks = {}
     for number, label in enumerate(labels):
@@ -158,18 +130,6 @@ def visible_parts(owner: np.ndarray, areas: Floats) -> tuple[Floats, Floats, Flo
     return floats(points), floats(boxes[:, 2:] - boxes[:, :2]), shares
 
 
-def background(rng: Generator, photo: Floats) -> Floats:
-    """The photo, sharp or blurred, or a plain surface lit unevenly."""
-    choice = rng.random()
-    if choice < 0.35:
-        return photo.copy()
-    if choice < 0.5:
-        return cv2.blur(photo, (15, 15))
-    colour = random_colour(rng) if rng.random() < 0.7 else floats([rng.choice([0.05, 1, 1])] * 3)
-    light = rng.normal(1, rng.choice([0, 0.05, 0.15]), (3, 3)).astype(np.float32)
-    return cv2.resize(light, photo.shape[1::-1], interpolation=cv2.INTER_CUBIC)[..., None] * colour
-
-
 def arrange(
     rng: Generator, size: tuple[int, int], aspect: float, few: bool, cut_at: float | None
 ) -> Floats:
@@ -183,7 +143,7 @@ def arrange(
     patterns = (layouts.lattice, layouts.scatter, layouts.pile)[: 3 if side > 9 else 2]
     pattern = layouts.handful if few else patterns[rng.integers(len(patterns))]
     layout = pattern(rng, size, extent, upright=not drawn and rng.random() < (0.9 if few else 0.6))
-    if len(layout) and rng.random() < 0.15:
+    if len(layout) and rng.random() < 0.2:
         layout = layouts.among_larger(rng, layout, size)
     if rng.random() < 0.4:
         layout = layouts.in_perspective(rng, layout, size)

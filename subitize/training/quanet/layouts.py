@@ -43,6 +43,15 @@ def scatter(rng: Generator, size: tuple[int, int], extent: Floats, upright: bool
     return strewn(rng, points, extent, upright, gap=rng.uniform(0.55, 1.2))
 
 
+def specks(rng: Generator, size: tuple[int, int], extent: Floats) -> Floats:
+    """A few small things far apart, or in loose groups, like pests or a herd from the air."""
+    centres = rng.uniform(0.15, 0.85, (rng.integers(1, 6), 2)) * size
+    number = int(np.exp(rng.uniform(np.log(4), np.log(70))))
+    spread = rng.uniform(0.04, 0.25) * min(size)
+    points = rng.choice(centres, number) + rng.normal(0, spread, (number, 2))
+    return strewn(rng, points, extent, upright=False, gap=0.8)
+
+
 def pile(rng: Generator, size: tuple[int, int], extent: Floats, upright: bool) -> Floats:
     """A heap or a bunch, in which things touch and hide each other."""
     number = min(2 * MOST_OBJECTS, int(4 * np.prod(size) / np.prod(extent)))
@@ -98,8 +107,9 @@ def strewn(rng: Generator, points: np.ndarray, extent: Floats, upright: bool, ga
     points = thinned(points, gap * np.sqrt(extent.prod()))
     if upright:
         points = points[points[:, 1].argsort()]  # nearer things hide farther ones
-    angles = rng.normal(0, 0.15 if upright else 3, len(points))
-    return placed(rng, points, extent, angles, rng.choice([0.03, 0.1, 0.2, 0.35]))
+    mean, spread = (0, 0.15) if upright else (rng.uniform(-3, 3), rng.choice([0.4, 3, 3]))
+    angles = rng.normal(mean, spread, len(points))
+    return placed(rng, points, extent, angles, rng.choice([0.03, 0.1, 0.1, 0.2, 0.35, 0.55]))
 
 
 def placed(

@@ -71,6 +71,21 @@ class Scene:
         }
         return Scene(self.image.resize(size, Image.Resampling.BICUBIC, box), marks)
 
+    def turned(self, angle: float, fill: tuple[int, int, int]) -> Scene:
+        """Turn it about its middle, anticlockwise. Each object is taken for an ellipse."""
+        size, cos, sin = floats(self.image.size), np.cos(angle), np.sin(angle)
+        turn = floats([[cos, -sin], [sin, cos]])
+        marks = {
+            label: replace(
+                each,
+                points=(each.points - size / 2) @ turn + size / 2,
+                extents=np.sqrt(each.extents**2 @ turn**2),
+            ).inside(0 * size, size)
+            for label, each in self.marks.items()
+        }
+        image = self.image.rotate(np.degrees(angle), Image.Resampling.BILINEAR, fillcolor=fill)
+        return Scene(image, marks)
+
     def mirrored(self) -> Scene:
         shift, sign = floats([self.image.width, 0]), floats([-1, 1])
         return Scene(

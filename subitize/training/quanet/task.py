@@ -66,7 +66,7 @@ def prepare(settings: Settings, accelerator: Accelerator, resumed: Checkpoint | 
     others = words if len(taught) < RICH_VOCABULARY and model.grounder is not None else []
     views = settings.views
     pasted = views.augment and views.composed_share and views.drawn_share < 1
-    stamps = read_stamps(Path(views.stamps)) if pasted and views.stamps else []
+    stamps = [each for path in views.stamps if pasted for each in read_stamps(Path(path))]
     labels = sorted(taught.union(*photos["uncounted"], others, (each.label for each in stamps)))
     teach_words(model, processor, photos, known)
     related = related_labels(model, processor, labels)

@@ -9,11 +9,12 @@ from datasets import Dataset
 from numpy.random import Generator
 
 from subitize.data.schema import labels_by_source, objects_of
-from subitize.training.camera import photographed
+from subitize.training.camera import photographed, through_instrument
 from subitize.training.settings import ViewSettings
 
-from .compose import composed, drawn
+from .compose import composed
 from .cutouts import Cutouts
+from .drawings import drawn
 from .scenes import NO_MARKS, Marks, Scene, scene_of, side_by_side, stacked
 
 RICH_VOCABULARY = 20  # a source with fewer labels borrows absent prompts from the others
@@ -23,6 +24,7 @@ SHARP_SPRITE = 56  # pixels
 KEPT_PIXELS = 200_000_000  # of decoded photos, in each process
 LARGE_BOX = 110  # pixels of a box that can fill a view
 VAGUE_NAMES = ("objects", "things", "items", "pieces")
+MANY = 8
 type Size = tuple[int, int]
 type Box = tuple[float, float, float, float]
 
@@ -32,7 +34,7 @@ class View:
     scene: Scene
     prompts: list[str]  # the first is counted; those not in the scene's marks are absent
     real: bool  # whether its labels say what its pixels show
-    pasted: bool  # a cut-out, away from its surroundings, may be past recognising
+    pasted: bool  # a cut-out, or a thing in false colours, may be past recognising
     photo: int | None = None  # its row, if it is a crop of one photo
 
     @property
@@ -88,6 +90,7 @@ class ViewSampler:
             rows = np.equal(self.sources, source)
             worth[rows] *= settings.source_weights.get(source, number**0.5) / worth[rows].sum()
         self.weights, self.located_weights = worth, worth * located
+        self.calm = 1 / (counts + MANY)  # a backdrop full of things would teach to overlook them
         self.cutouts = [kind for kinds_in_photo in cutouts for kind in kinds_in_photo]
         self.cutouts_of: dict[str, list[Cutouts]] = defaultdict(list)
         for cut in self.cutouts:
@@ -123,11 +126,10 @@ class ViewSampler:
         else:
             rows = [photo := self._pick(rng, self.weights)]
             scene = self._cropped(rng, self._scene(photo), size)
-            many = len(scene.marks) == 1 and min(m.count for m in scene.marks.values()) > 7
-            if many and len(self.held[photo]) == 1 and rng.random() < settings.vague_share:
-                # As for a word that the image-text model does not know: count what repeats.
-                marks = dict.fromkeys([str(rng.choice(VAGUE_NAMES))], *scene.marks.values())
-                scene, real, photo = replace(scene, marks=marks), False, None
+            if len(self.held[photo]) == 1 and (
+                vague := self._vague(rng, scene, settings.vague_share)
+            ):
+                scene, real, photo = vague, False, None
         prompts = [*first, *self._prompts(rng, scene, rows)] if real else list(scene.marks)
         if not prompts:
             return self.draw(rng, size, by_example)
@@ -151,6 +153,18 @@ class ViewSampler:
         scene = self._cropped(rng, self._scene(row), size)
         return self._view(rng, scene, [label, *self._prompts(rng, scene, [row])], True, False, row)
 
+    @staticmethod
+    def _vague(rng: Generator, scene: Scene, share: float) -> Scene | None:
+        """Now and then, a scene full of one kind under a name that tells nothing.
+
+        That is how a word looks which the image-text model does not know: count what repeats.
+        """
+        counts = [each.count for each in scene.marks.values()]
+        if len(counts) != 1 or counts[0] < MANY or rng.random() >= share:
+            return None
+        marks = dict.fromkeys([str(rng.choice(VAGUE_NAMES))], *scene.marks.values())
+        return replace(scene, marks=marks)
+
     def _view(
         self,
         rng: Generator,
@@ -162,6 +176,8 @@ class ViewSampler:
     ) -> View:
         if self.settings.augment:
             scene = replace(scene, image=photographed(rng, scene.image))
+            if rng.random() < self.settings.instrument_share:
+                scene, pasted = replace(scene, image=through_instrument(rng, scene.image)), True
         wanted = 1 + self.settings.probes
         return View(scene, (prompts * wanted)[:wanted], real, pasted, photo)
 
@@ -198,6 +214,9 @@ class ViewSampler:
         size = (size[1], size[0]) if turned else size
         if all(marks.located for marks in scene.marks.values()):
             scene = scene.crop(self._window(rng, scene, size, shrink), size)
+            if rng.random() < self.settings.turned_share:
+                angle = rng.normal(0, rng.choice([0.15, 0.3, 1.5]))
+                scene = scene.turned(angle, (int(rng.integers(256)),) * 3)
         else:
             scene = scene.crop(whole, size)  # a bare count holds only for the whole photo
         if rng.random() < 0.08:
@@ -265,7 +284,7 @@ class ViewSampler:
                 if not any(kind.label in self.related[other.label] for other in kinds):
                     kinds.append(kind)
         candidates = self._free_of(kind.label for kind in kinds)
-        row = self._pick(rng, candidates.astype(float) if candidates.any() else self.weights)
+        row = self._pick(rng, self.calm * candidates if candidates.any() else self.weights)
         backdrop = self._scene(row).image
         if not candidates.any():  # every photo shows these things, so keep only its colours
             backdrop = backdrop.resize((4, 4)).resize(size)
@@ -274,7 +293,9 @@ class ViewSampler:
         left, top = rng.random(2) * (full - extent)
         backdrop = backdrop.resize(size, box=(left, top, left + extent[0], top + extent[1]))
         if kinds:
-            return composed(rng, backdrop, kinds), [row], True
+            scene = composed(rng, backdrop, kinds)
+            vague = self._vague(rng, scene, 2 * self.settings.vague_share)
+            return vague or scene, [row], vague is None
         if rng.random() < 0.25:
             return (
                 drawn(rng, Scene(backdrop, {}).transposed().image, rivals).transposed(),
