@@ -1,7 +1,9 @@
 """Prints the QUANet card's table. DATA holds the folders that `ROWS` names."""
 
 import argparse
+import json
 from collections.abc import Iterator, Sequence
+from dataclasses import asdict
 from pathlib import Path
 
 import numpy as np
@@ -60,6 +62,7 @@ def main() -> None:
     parser.add_argument("--only", nargs="+", choices=ROWS, default=list(ROWS))
     parser.add_argument("--crowds", choices=["validation", "test"], default="validation")
     parser.add_argument("--exact", action="store_true", help="compute in float32")
+    parser.add_argument("--cases", type=Path, help="a folder for each row's cases, as JSON")
     options = parser.parse_args()
     counter = subitize.load(options.model, exact=options.exact)
     titles = ["Photos", *(METRIC_NAMES[k] for k in COLUMNS), "Exact", "Counted as 0", "Sources"]
@@ -70,10 +73,13 @@ def main() -> None:
         photos = read(str(options.data / folder), split)
         rows = [row for row, each in enumerate(photos["source"]) if source in (None, each)]
         if asking is None:
-            cases = large_objects(counter, photos, rows)
+            cases = list(large_objects(counter, photos, rows))
         else:
-            cases = count_cases(counter, photos, rows, asking)
-        print(line(name, list(cases)), flush=True)
+            cases = list(count_cases(counter, photos, rows, asking))
+        print(line(name, cases), flush=True)
+        if options.cases:
+            options.cases.mkdir(parents=True, exist_ok=True)
+            (options.cases / f"{name}.json").write_text(json.dumps(list(map(asdict, cases))))
 
 
 if __name__ == "__main__":

@@ -23,6 +23,7 @@ MOST_ZOOMS = 3
 THIN_CROWD, LEAST_PEOPLE_SHARE = 60, 0.1
 PEOPLE = ("a crowd of people", "a few people", "a person", "people far away")
 NOT_PEOPLE = ("leaves", "trees", "fruit", "flowers", "stones", "food", "animals", "a pattern")
+FEW = "This model is made for crowds, and these are few: count them with the quanet model."
 CPU_BATCH, GPU_BATCH = 3, 128
 
 
@@ -67,13 +68,18 @@ class DECLIPPredictor:
 
     def find(
         self, photos: Sequence[CountedPhoto], prompts: Sequence[str], *_: object
-    ) -> list[list[tuple[NDArray[np.float32] | None, ...]]]:
+    ) -> list[list[tuple[object, ...]]]:
         """It finds a density and no separate objects."""
         if new := [each for each in photos if each.density is None]:
             for each, density in zip(new, self.densities([e.photo for e in new]), strict=True):
                 each.density = density.float().numpy()
         boxes, scores = np.zeros((0, 4), np.float32), np.zeros(0, np.float32)
-        return [[(each.density, boxes, scores)] * len(prompts) for each in photos]
+        maps = [each.density for each in photos if each.density is not None]
+        return [[(each, boxes, scores, self._assessed(each))] * len(prompts) for each in maps]
+
+    def _assessed(self, density: NDArray[np.float32]) -> tuple[float, float, str | None, dict]:
+        count, (low, high) = max(0.0, float(density.sum())), self.processor.error_range
+        return low * count, high * count, FEW if count < THIN_CROWD else None, {}
 
     def densities(self, photos: Sequence[Image.Image]) -> list[Tensor]:
         """For each photo, a map (H, W) that spans it and sums to the count."""

@@ -39,7 +39,7 @@ class DECLIPProcessor(PrivateByDefault, ProcessorMixin):
 
     The predictor looks at a tile again, as four, while it holds more than `zoom_above` people.
     With 0 it never does. `crops` is the number of nested crops that train, and `fixed_ranks`
-    whether crop i always takes number i.
+    whether crop i always takes number i. A count times `error_range` is the range of the truth.
     """
 
     def __init__(
@@ -49,6 +49,7 @@ class DECLIPProcessor(PrivateByDefault, ProcessorMixin):
         zoom_above: float = 0,
         crops: int = 6,
         fixed_ranks: bool = True,
+        error_range: Sequence[float] = (0.6, 1.6),
     ) -> None:
         super().__init__()
         self.tile_side = tile_side
@@ -56,6 +57,7 @@ class DECLIPProcessor(PrivateByDefault, ProcessorMixin):
         self.zoom_above = zoom_above
         self.crops = crops
         self.fixed_ranks = fixed_ranks
+        self.error_range = error_range
 
     def __call__(  # type: ignore[override]
         self,

@@ -15,6 +15,7 @@ class Name(NamedTuple):
     description: str  # of an object of that kind which has the attribute
     colour: str | None = None
     opposite: str | None = None  # the description of one that is without, or with, the thing named
+    label: int = 0  # among the names of its lesson, whose first name is then its kind
 
 
 def parsed(category: str) -> Name:

@@ -1,8 +1,8 @@
 """Names an object's colour from its pixels, which an image-text model gets wrong more often."""
 
-import cv2
 import numpy as np
 from numpy.typing import NDArray
+from PIL import Image
 
 # How each colour comes out in an ordinary photo, as sRGB.
 COLOURS = {
@@ -23,8 +23,9 @@ FULL_CHROMA, FULL_LIGHTNESS = 30, 80  # in CIELAB: beyond the first, a colour is
 
 def colour_distances(rgb: NDArray[np.floating]) -> NDArray[np.float32]:
     """The squared distances (N, colours) of sRGB values (N, 3) from each of `COLOURS`."""
-    every = np.float32([*COLOURS.values(), *rgb]) / 255
-    lightness, a, b = cv2.cvtColor(every[None], cv2.COLOR_RGB2Lab)[0].T
+    every = Image.fromarray(np.array([[*COLOURS.values(), *rgb]]).round().astype(np.uint8))
+    bands = np.float32([np.asarray(band)[0] for band in every.convert("LAB").split()])
+    lightness, a, b = bands[0] / 2.55, bands[1] - 128, bands[2] - 128
     chroma = np.hypot(a, b) + 1e-3
     gain = np.tanh(chroma / FULL_CHROMA) / chroma
     places = np.column_stack([lightness / FULL_LIGHTNESS, a * gain, b * gain])

@@ -19,22 +19,27 @@ CLUMP = 1.5  # a peak with more mass is several objects
 class Detections:
     boxes: NDArray[np.float32]  # (N, 4) x, y, width, height
     scores: NDArray[np.float32]  # (N,)
+    labels: NDArray[np.intp]  # (N,) which of a lesson's names each has; 0 with no lesson
+
+    @classmethod
+    def of(cls, boxes: np.ndarray, scores: np.ndarray) -> Detections:
+        return cls(boxes.astype(np.float32), scores.astype(np.float32), np.zeros(len(scores), int))
 
     @classmethod
     def none(cls) -> Detections:
-        return cls(np.zeros((0, 4), np.float32), np.zeros(0, np.float32))
+        return cls.of(np.zeros((0, 4)), np.zeros(0))
 
     @classmethod
     def joined(cls, parts: Iterable[Detections]) -> Detections:
         every = [cls.none(), *parts]
-        boxes, scores = zip(*((each.boxes, each.scores) for each in every), strict=True)
-        return cls(np.concatenate(boxes), np.concatenate(scores))
+        columns = zip(*((each.boxes, each.scores, each.labels) for each in every), strict=True)
+        return cls(*map(np.concatenate, columns))
 
     def __len__(self) -> int:
         return len(self.scores)
 
     def __getitem__(self, index: np.ndarray) -> Detections:
-        return Detections(self.boxes[index], self.scores[index])
+        return Detections(self.boxes[index], self.scores[index], self.labels[index])
 
     @property
     def points(self) -> NDArray[np.float32]:
@@ -97,7 +102,7 @@ def peaks_as_objects(
     mass = np.bincount(owners, density.ravel())
     sides = np.tile(room[tuple(peaks.T)][:, None], 2)
     boxes = np.hstack([peaks[:, ::-1] + 0.5, sides]) / np.tile(density.shape[::-1], 2)
-    found = Detections(boxes.astype(np.float32), mass.clip(0, 1).astype(np.float32))
+    found = Detections.of(boxes, mass.clip(0, 1))
     return found, (mass > CLUMP)[owners].reshape(density.shape)
 
 

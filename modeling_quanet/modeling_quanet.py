@@ -1,7 +1,7 @@
 """QUANet (arXiv 2507.06679): a density map of whatever a text prompt names, and its objects."""
 
 from dataclasses import dataclass
-from typing import NamedTuple, NotRequired, Self, TypedDict
+from typing import NamedTuple, NotRequired, Self, TypedDict, cast
 
 import open_clip
 import torch
@@ -12,15 +12,16 @@ from transformers import PreTrainedModel, initialization
 from transformers.utils import ModelOutput
 
 from .clip_quanet import clip_towers
-from .configuration_quanet import QUANetConfig
-from .decoder_quanet import DACDecoder, DensityProjection, InteractionBlock, mlp
+from .configuration_quanet import LessonConfig, QUANetConfig
+from .decoder_quanet import DensityProjection, mlp
 from .encoders_quanet import BertEncoder, PatchEncoder, PromptEncoder, VisionEncoder, normalized
-from .exemplars_quanet import ExemplarMatcher, Exemplars, Looks, looks_in
+from .exemplars_quanet import Exemplars, Looks, looks_in
 from .grounding_quanet import Evidence, Grounder, Grounding
 from .hub_quanet import KeepsPipeline
+from .layers_quanet import CountingLayers, Decoded, Prompt
+from .lessons_quanet import Lesson
 from .migration_quanet import RENAMED_TENSORS
 from .objective_quanet import weighted_losses
-from .objects_quanet import Candidates, ObjectHead
 from .predictor_quanet import QUANetPredictor
 from .processing_quanet import QUANetProcessor
 from .recognition_quanet import RECOGNITION_CUES, Recogniser, Recognition
@@ -69,9 +70,6 @@ class EncodedImage(NamedTuple):
     evidence: Evidence | None = None
 
 
-type Prompt = tuple[Tensor, Tensor]  # tokens (B, L, D) and their mask (B, L)
-
-
 class Findings(NamedTuple):
     """What the two helpers make of P prompts. A model may have neither."""
 
@@ -79,14 +77,7 @@ class Findings(NamedTuple):
     recognition: Recognition | None = None
 
 
-class Decoded(NamedTuple):
-    density: Tensor  # (B, H, W) objects a cell
-    streams: list[Tensor]
-    log_spacing: Tensor  # (B, rows, columns) log of the room that one object has, in tokens
-    objects: Candidates | None
-
-
-class QUANetModel(KeepsPipeline, PreTrainedModel):
+class QUANetModel(KeepsPipeline, PreTrainedModel, CountingLayers):
     """One pass of QUANet over a batch of photos, each with its prompt."""
 
     config: QUANetConfig
@@ -120,16 +111,10 @@ class QUANetModel(KeepsPipeline, PreTrainedModel):
             deep = min(2, len(config.feature_blocks)) * self.vision.width
             self.recogniser = Recogniser(len(config.known_words), self.text.width, deep)
             self.recognition_projection = nn.Linear(RECOGNITION_CUES, width, bias=False)
-        self.category_norm = nn.LayerNorm(width)
-        self.interaction = nn.ModuleList(
-            InteractionBlock(width, config.interaction_heads, config.mlp_ratio)
-            for _ in range(config.interaction_blocks)
+        self.add_counting_layers(config)
+        self.lessons = nn.ModuleList(
+            Lesson(config, cast(LessonConfig, each), self.vision.width) for each in config.lessons
         )
-        self.norm = nn.LayerNorm(width)
-        self.decoder = DACDecoder(config)
-        self.spacing_head = mlp(width, width // 2, 1)
-        self.matcher = ExemplarMatcher(width) if config.takes_examples else None
-        self.object_head = ObjectHead(config) if config.object_head else None
         self.post_init()
 
     @classmethod
@@ -149,6 +134,8 @@ class QUANetModel(KeepsPipeline, PreTrainedModel):
         elif isinstance(module, Grounder):
             initialization.zeros_(module.words)
             initialization.zeros_(module.typical)
+            if module.instruments is not None:
+                initialization.zeros_(module.instruments)
         elif isinstance(module, Recogniser):
             initialization.zeros_(module.words)
         else:
@@ -229,10 +216,12 @@ class QUANetModel(KeepsPipeline, PreTrainedModel):
         return logits.sigmoid()
 
     def is_present(self, findings: Findings) -> Tensor | None:
-        """Yes or no (B, P). A prompt that describes the whole photo well is always present."""
+        """Yes or no (B, P). A prompt that describes the whole photo well is always present,
+        and so is any in an instrument's picture."""
         if (presence := self.presence(findings)) is None or findings.grounding is None:
             return None
         present = presence > self.config.presence_threshold
+        present = present | findings.grounding.foreign[:, None]
         if self.config.photo_threshold is None:
             return present
         return present | (findings.grounding.cosine > self.config.photo_threshold)
@@ -244,33 +233,18 @@ class QUANetModel(KeepsPipeline, PreTrainedModel):
         findings: Findings,
         exemplars: Exemplars | None = None,
         candidates: int | None = None,
+        lesson: int | None = None,
     ) -> Decoded:
         """Count what the prompt names, whose findings are the first, or what the exemplars show.
 
-        `candidates` fixes the number of possible objects, for a graph of fixed shape.
+        `candidates` fixes the number of possible objects, for a graph of fixed shape. A `lesson`,
+        by its number, needs neither prompt nor exemplars.
         """
-        contexts: list[Prompt] = []
-        tokens, cues = image.tokens, None
+        tokens, contexts = image.tokens, list[Prompt]()
         if prompt is not None:
             tokens, contexts = self._prompted(tokens, prompt, findings)
-        if exemplars is not None:
-            if self.matcher is None:
-                raise ValueError("This model was trained without examples.")
-            guidance, category, cues = self.matcher(image.looks, exemplars)
-            tokens, contexts = tokens + guidance, [*contexts, (category, exemplars.mask)]
-        category, mask = (torch.cat(parts, dim=1) for parts in zip(*contexts, strict=True))
-        category = self.category_norm(category)
-        for block in self.interaction:
-            tokens = block(tokens, category, mask)
-        tokens = self.norm(tokens)
-        density, streams, features = self.decoder(tokens, image.grid, image.pixel_values)
-        spacing = self.spacing_head(tokens).float().view(-1, *image.grid)
-        objects = None
-        if self.object_head is not None:
-            objects = self.object_head(
-                image.looks, tokens, features, density, spacing, cues, candidates
-            )
-        return Decoded(density, streams, spacing, objects)
+        layers = self if lesson is None else cast(Lesson, self.lessons[lesson])
+        return layers.counted(image, tokens, contexts, exemplars, candidates)
 
     def _prompted(
         self, tokens: Tensor, prompt: Prompt, findings: Findings
@@ -301,6 +275,7 @@ class QUANetModel(KeepsPipeline, PreTrainedModel):
         clip_tokens: int | None = None,
         labels: dict[str, Tensor] | None = None,
         features: Features | None = None,
+        lesson: int | None = None,
         **kwargs: object,
     ) -> QUANetOutput:
         """Count in one pass. With `labels` from `QUANetProcessor`, also return the loss.
@@ -322,9 +297,9 @@ class QUANetModel(KeepsPipeline, PreTrainedModel):
             prompt = text, mask
             probes = [self._embed_prompts(given, "probe")] if "probe_input_ids" in given else []
             findings = self.search(image, torch.cat([text[:, :1], *probes], dim=1))
-        decoded = self.decode(image, prompt, findings, self._exemplars(image, given))
+        decoded = self.decode(image, prompt, findings, self._exemplars(image, given), None, lesson)
         density, objects, presence = decoded.density, decoded.objects, self.presence(findings)
-        present = self.is_present(findings)
+        present = self.is_present(findings) if lesson is None else None
         kept = 1 if present is None else present[:, :1]
         terms = None if labels is None else self._losses(image, decoded, findings, labels)
         density = (density.flatten(1) * kept).view_as(density)
@@ -357,7 +332,7 @@ class QUANetModel(KeepsPipeline, PreTrainedModel):
         self, image: EncodedImage, decoded: Decoded, findings: Findings, labels: dict[str, Tensor]
     ) -> dict[str, Tensor]:
         similarities = None
-        if self.config.alignment_weight:
+        if self.config.alignment_weight and "factual" in labels:
             photo = self.quantity_projection(image.class_token)[:, None]
             quantities = self._embed_prompts(labels, "quantity")
             similarities = F.cosine_similarity(photo, quantities, dim=2)

@@ -20,6 +20,7 @@ from .sampling_quanet import in_boxes
 
 MOSTLY, FEW_CROPS = 0.6, 3
 MOST_CROPS = 24  # objects of like colours share a crop, and so a verdict
+CLOSE_FITS, CLOSE_COLOURS = 0.03, 0.1
 CROP_SIDE = 96
 CROP_MARGIN = 1.15
 SWATCH = 0.5  # of an object's sides: the part whose colour stands for it
@@ -28,6 +29,7 @@ SWATCH = 0.5  # of an object's sides: the part whose colour stands for it
 class Namer:
     def __init__(self, passes: Passes, photo: EncodedPhoto) -> None:
         self.passes, self.photo = passes, photo
+        self.contested: Counter[str] = Counter()  # close calls, by kind or by description
 
     def chosen(
         self, found: dict[str, Detections], names: Sequence[Name]
@@ -35,11 +37,12 @@ class Namer:
         """For each name, which of the objects that were found for its kind are its own."""
         own = self._kinds(found)
         masks: dict[Name, NDArray[np.bool_]] = {}
-        for kind, objects in found.items():
-            asked = [name for name in names if name.kind == kind]
+        for kind, label in dict.fromkeys((name.kind, name.label) for name in names):
+            objects = found[kind]
+            asked = [name for name in names if (name.kind, name.label) == (kind, label)]
             verdict = np.full(len(objects), -1)
-            if own[kind].any():
-                verdict[own[kind]] = self._attributes(objects[own[kind]], asked)
+            if (theirs := own[kind] & (objects.labels == label)).any():
+                verdict[theirs] = self._attributes(objects[theirs], asked)
             masks |= {name: verdict == index for index, name in enumerate(asked)}
         return [masks[name] for name in names]
 
@@ -48,28 +51,34 @@ class Namer:
         if self.passes.model.clip_image is None:
             return True
         both = Detections.joined(
-            [one, Detections(one.boxes / np.float32([1, 1, 3, 3]), one.scores)]
+            [one, Detections.of(one.boxes / np.float32([1, 1, 3, 3]), one.scores)]
         )
         whole, part = (self._crops(both) * self.passes.embed([kind])[0][0].float()).sum(1)
         return bool(part > whole - self.passes.processor.part_slack)
 
     def _kinds(self, found: dict[str, Detections]) -> dict[str, NDArray[np.bool_]]:
-        """An object that several kinds found goes to the one that describes its patches best."""
+        """An object that several kinds found goes to the one that describes its patches best.
+
+        A kind that was taught comes before any that was not.
+        """
         own = {kind: np.ones(len(objects), bool) for kind, objects in found.items()}
         kinds = [kind for kind, objects in found.items() if len(objects)]
         if len(kinds) < 2 or (features := self.photo.clip_features) is None:
             return own
         text, fits = self.passes.embed(kinds, one_prompt)[0][:, 0].float(), {}
+        taught = np.isin(kinds, [each["names"][0] for each in self.passes.model.config.lessons])
         for kind in kinds:
             boxes = torch.from_numpy(found[kind].boxes).to(text.device)[None]
             patches = in_boxes(features[:, : text.shape[1]], boxes, (1, 1))[0]
-            fits[kind] = (patches[:, None] * text).sum(2).cpu().numpy()
+            fits[kind] = (patches[:, None] * text).sum(2).cpu().numpy() + taught
         for first, kind in enumerate(kinds):
             for second, rival in enumerate(kinds[:first]):
                 twins = found[kind].twins_in(found[rival])
                 mine, theirs = np.flatnonzero(twins >= 0), twins[twins >= 0]
                 fit = fits[kind][mine] + fits[rival][theirs]
                 wins = fit[:, first] > fit[:, second]
+                close = abs(fit[:, first] - fit[:, second]) < CLOSE_FITS
+                self.contested.update(dict.fromkeys((kind, rival), int(close.sum())))
                 own[kind][mine[~wins]] = own[rival][theirs[wins]] = False
         return own
 
@@ -93,7 +102,11 @@ class Namer:
         """Each object's colour. A near tie goes to one that was asked for."""
         names, wanted = np.array(list(COLOURS)), [str(name.colour) for name in asked]
         lead = self.passes.processor.asked_lead * np.isin(names, wanted)
-        colours = names[(colour_distances(self._swatches(objects)) - lead).argmin(1)]
+        distances = colour_distances(self._swatches(objects)) - lead
+        colours, gaps = names[distances.argmin(1)], distances - distances.min(1, keepdims=True)
+        close = (gaps < CLOSE_COLOURS) & ((gaps < CLOSE_COLOURS).sum(1, keepdims=True) > 1)
+        for name in asked:
+            self.contested[name.description] += int(close[:, names == name.colour].sum())
         usual = Counter(colours).most_common(1)[0][0]
         most = colours == usual
         if usual in wanted or most.mean() < MOSTLY:

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from .configuration_quanet import QUANetConfig
+from .layers_quanet import Decoded
 from .losses_quanet import (
     balanced_cross_entropy,
     counting_loss,
@@ -20,7 +21,7 @@ from .losses_quanet import (
 from .matching_quanet import box_loss, matching_loss
 
 if TYPE_CHECKING:
-    from .modeling_quanet import Decoded, Findings
+    from .modeling_quanet import Findings
 
 
 def weighted_losses(

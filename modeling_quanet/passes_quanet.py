@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import batched
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -19,6 +19,7 @@ from .detections_quanet import Detections
 from .encoders_quanet import normalized
 from .exemplars_quanet import Exemplars, Looks, looks_in
 from .grounding_quanet import resample
+from .layers_quanet import Decoded
 from .processing_quanet import QUANetProcessor
 from .prompts_quanet import category_prompt
 from .tiles_quanet import Tile, blend
@@ -40,6 +41,7 @@ class EncodedPhoto:
     first_tiles: list[Tile]  # one, unless the photo is long
     clip_features: Tensor | None = None  # (1, 2D, rows, columns); closer tiles crop these
     tiles: dict[Tile, EncodedImage] = field(default_factory=dict)
+    repeats: int | None = None  # how many it holds of whatever repeats in it
 
     @property
     def grid(self) -> tuple[int, int]:
@@ -55,6 +57,21 @@ class Job(NamedTuple):
 class TileResult(NamedTuple):
     maps: Tensor  # (2, H, W) the density, and the objects' spacing in tokens
     candidates: Detections
+
+
+class Presence(NamedTuple):
+    present: bool = True
+    chance: float = 1.0
+    cosine: float | None = None  # of the name and the whole photo
+
+
+def candidates_in(decoded: Decoded) -> list[Detections]:
+    """Each tile's, in its own tokens."""
+    if (objects := decoded.objects) is None:
+        return [Detections.none()] * len(decoded.density)
+    labels = objects.valid.long() - 1 if decoded.labels is None else decoded.labels
+    parts = (each.cpu().numpy() for each in (objects.valid, objects.boxes, objects.scores, labels))
+    return [Detections(*columns)[valid] for valid, *columns in zip(*parts, strict=True)]
 
 
 def joined[T](parts: Sequence[T]) -> T:
@@ -94,30 +111,36 @@ class Passes:
         for photo, tiles in parts.items():
             photo.clip_features = blend(tiles, 1)
 
-    def showing(self, photos: Sequence[EncodedPhoto], names: Sequence[str]) -> list[EncodedPhoto]:
-        """The photos that hold something which one of the names fits."""
-        found, text = set(), self.embed(names)[0][None, :, 0]
+    def presences(
+        self, photos: Sequence[EncodedPhoto], names: Sequence[str]
+    ) -> dict[EncodedPhoto, Presence]:
+        """Whether each photo holds something which one of the names fits."""
+        text, tiles = self.embed(names)[0][None, :, 0], defaultdict(list)
         for batch in self._batches([Job(p, tile) for p in photos for tile in p.first_tiles]):
             findings = self.model.search(self._encoded(batch), text.expand(len(batch), -1, -1))
-            if (present := self.model.is_present(findings)) is None:
-                return list(photos)
-            found |= {job.photo for job, yes in zip(batch, present.any(1), strict=True) if yes}
-        return [photo for photo in photos if photo in found]
+            present, chance = self.model.is_present(findings), self.model.presence(findings)
+            if present is None or chance is None or findings.grounding is None:
+                return dict.fromkeys(photos, Presence())
+            figures = present.any(1), chance.amax(1), findings.grounding.cosine.amax(1)
+            for job, row in zip(batch, torch.stack(figures, dim=1).tolist(), strict=True):
+                tiles[job.photo].append(row)
+        return {photo: Presence(*np.max(rows, axis=0).tolist()) for photo, rows in tiles.items()}
 
-    def exemplars(self, photo: EncodedPhoto, tiles: Sequence[Tile], boxes: np.ndarray) -> Looks:
+    def looks(self, photo: EncodedPhoto, tiles: Sequence[Tile], boxes: np.ndarray) -> Looks:
         """How the objects in boxes (E, 4) look, each in the tile that holds it best."""
-        parts = []
-        for box in boxes:
-            tile = min(tiles, key=lambda tile: np.abs(tile.centre - box[:2]).sum())
-            image = self._encoded([Job(photo, tile)], grounded=False)
-            inside = torch.tensor(tile.from_photo(box[None])[None]).float().to(self.model.device)
-            parts.append(looks_in(image.looks, inside, image.grid))
-        return Looks(*(torch.cat(each, dim=1) for each in zip(*parts, strict=True)))
+        centres = np.array([tile.centre for tile in tiles])
+        homes, parts = np.abs(boxes[:, None, :2] - centres).sum(2).argmin(1), []
+        for home in np.unique(homes):
+            image = self._encoded([Job(photo, tiles[home])], grounded=False)
+            inside = torch.from_numpy(tiles[home].from_photo(boxes[homes == home]))
+            parts.append(looks_in(image.looks, inside[None].to(self.model.device), image.grid))
+        order = homes.argsort(kind="stable").argsort()
+        return Looks(*(torch.cat(each, dim=1)[:, order] for each in zip(*parts, strict=True)))
 
     def count(
-        self, jobs: Sequence[Job], name: str | None
+        self, jobs: Sequence[Job], name: str | None, lesson: int | None = None
     ) -> dict[tuple[EncodedPhoto, Tile], TileResult]:
-        """What each tile shows of the named thing, or of its job's exemplars."""
+        """What each tile shows of the named thing, of its job's exemplars, or of a lesson."""
         results, prompt = {}, None if name is None else self.embed([name])
         cells = self.model.config.cells_per_token
         bar = tqdm(total=len(jobs), desc="Counting", unit="tile", delay=QUIET_SECONDS, leave=False)
@@ -127,18 +150,12 @@ class Passes:
                 prompts = prompt and joined([prompt] * len(batch))
                 findings = self.model.search(image, prompts and prompts[0][:, :1])
                 exemplars = joined([job.exemplars for job in batch])
-                decoded = self.model.decode(image, prompts, findings, exemplars)
+                decoded = self.model.decode(image, prompts, findings, exemplars, None, lesson)
                 spacing = F.interpolate(decoded.log_spacing[:, None], None, cells, "bilinear").exp()
                 maps = torch.cat([decoded.density[:, None], spacing], dim=1).cpu()
-                for row, job in enumerate(batch):
-                    found = Detections.none()
-                    if (objects := decoded.objects) is not None:
-                        boxes, scores = (
-                            each[row, objects.valid[row]].cpu().numpy()
-                            for each in (objects.boxes, objects.scores)
-                        )
-                        found = Detections(job.tile.to_photo(boxes), scores)
-                    results[job.photo, job.tile] = TileResult(maps[row], found)
+                for job, own, found in zip(batch, maps, candidates_in(decoded), strict=True):
+                    found = replace(found, boxes=job.tile.to_photo(found.boxes))
+                    results[job.photo, job.tile] = TileResult(own, found)
                 bar.update(len(batch))
         return results
 

@@ -39,6 +39,7 @@ class QUANetProcessor(PrivateByDefault, ProcessorMixin):
     - Objects with a spacing under `crowd_spacing` are counted by their density. The rest are
       counted by their scores, of which `score_range` gives those that are worth none and one.
     - A colour that was asked for counts as `asked_lead` nearer than those that were not.
+    - The `calibrator` gives each count its range and its doubt.
     """
 
     tokenizer: PreTrainedTokenizerBase
@@ -68,6 +69,7 @@ class QUANetProcessor(PrivateByDefault, ProcessorMixin):
         few_and_many: Sequence[float] = (16, 32),
         large_side: float = 4.0,
         part_slack: float = 0.01,
+        calibrator: dict | None = None,
     ) -> None:
         super().__init__(tokenizer)
         self.patch_size = patch_size
@@ -92,6 +94,7 @@ class QUANetProcessor(PrivateByDefault, ProcessorMixin):
         self.few_and_many = few_and_many
         self.large_side = large_side
         self.part_slack = part_slack
+        self.calibrator = calibrator
 
     def __call__(  # type: ignore[override]
         self,

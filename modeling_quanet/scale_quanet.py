@@ -27,6 +27,7 @@ class Estimate:
     maps: Tensor  # (2, H, W) the density, and the objects' spacing in tokens
     candidates: Detections
     spent: int = 0  # tokens
+    earlier: float | None = None  # the density's sum before the latest pass, if there was one
 
     @classmethod
     def empty(cls, photo: EncodedPhoto, tiles: list[Tile], cells: int) -> Estimate:
@@ -72,7 +73,9 @@ class Estimate:
             np.maximum.at(found.scores, twins[twins >= 0], own.scores[twins >= 0])
             found = Detections.joined([found, own[twins < 0]])
         spent = self.spent + sum(tile.tokens for tile in results)
-        return Estimate(self.photo, self.tiles, maps, Detections.joined([old[large], found]), spent)
+        earlier = float(self.maps[0].sum()) if self.spent else None
+        found = Detections.joined([old[large], found])
+        return Estimate(self.photo, self.tiles, maps, found, spent, earlier)
 
 
 def tiles_at(grid: tuple[int, int], step: float) -> list[Tile]:

@@ -1,10 +1,14 @@
+import csv
 import io
 import json
 import os
 import subprocess
+import sys
 import tarfile
+from fractions import Fraction
 from pathlib import Path
 
+import av
 import numpy as np
 import open_clip
 import pytest
@@ -16,6 +20,8 @@ from skimage import data as sample_photos
 from transformers import BertConfig, BertModel, BertTokenizer, Dinov2Config, Dinov2Model
 
 import subitize
+from subitize import cli
+from subitize.counting.result import CountResult
 
 settings.register_profile("seeded", derandomize=True, max_examples=40, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -81,6 +87,52 @@ def jittered_grid(columns, rows, size, seed=0):
     cells = np.column_stack([x.ravel(), y.ravel()])
     cells += np.random.default_rng(seed).uniform(-0.12, 0.12, cells.shape)
     return cells * size / (columns, rows)
+
+
+def result_of(boxes, prompt="eggs", image=None, doubt=None):
+    """A result with these boxes, as if a model had found them."""
+    boxes = np.float32(boxes).reshape(-1, 4)
+    assessment = len(boxes) - 1, len(boxes) + 2, doubt, {}
+    found = np.zeros((8, 8), np.float32), boxes, np.full(len(boxes), 0.75, np.float32), assessment
+    return CountResult.of(prompt, image or Image.new("RGB", (20, 20)), found, True)
+
+
+def write_clip(path, frames, times, rotation=0, codec="libx264"):
+    """A clip whose frames start at these seconds."""
+    with av.open(str(path), "w", options={"movflags": "faststart"}) as clip:
+        stream = clip.add_stream(codec, 25, {"x265-params": "log-level=none", "bf": "0"})
+        (stream.width, stream.height), stream.time_base = frames[0].size, Fraction(1, 1000)
+        stream.codec_context.time_base = Fraction(1, 1000)
+        if rotation:
+            stream.set_display_rotation(rotation)
+        for image, time in zip(frames, times, strict=True):
+            frame = av.VideoFrame.from_image(image)
+            frame.pts, frame.time_base = round(1000 * time), Fraction(1, 1000)
+            clip.mux(stream.encode(frame))
+        clip.mux(stream.encode())
+    return path
+
+
+def rows(path):
+    return list(csv.DictReader(Path(path).read_text("utf-8-sig").splitlines()))
+
+
+@pytest.fixture
+def run(counter, monkeypatch, capsys, tmp_path):
+    """Runs the command line in this process, and gives its exit status, output and errors."""
+    real = subitize.load
+    monkeypatch.setattr(
+        subitize, "load", lambda m, *a, **k: counter if m == "quanet" else real(m, *a, **k)
+    )
+    monkeypatch.chdir(tmp_path)
+
+    def run(*arguments):
+        monkeypatch.setattr(sys, "argv", ["subitize", *map(str, arguments)])
+        with pytest.raises(SystemExit) as stop:
+            cli.main()
+        return stop.value.code, *capsys.readouterr()
+
+    return run
 
 
 @pytest.fixture(scope="session")

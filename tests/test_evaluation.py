@@ -88,7 +88,7 @@ def test_absent_prompts_are_the_sources_other_labels(ball_folder):
 
         def answer(self, photo, text):
             found = np.float32([[len(text)]]), np.zeros((0, 4), np.float32), np.zeros(0)
-            return CountResult.of(text, photo, found, False, None)
+            return CountResult.of(text, photo, (*found, (0, 0, None, {})), False)
 
     asked = []
     cases = list(count_cases(Counter(), dataset, range(3), Asking()))

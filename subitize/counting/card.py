@@ -11,8 +11,7 @@ SUMMARIES = {
     "declip": ("people", "DE-CLIP. It counts the people in a crowd, and trains without labels."),
 }
 NEEDS = (
-    "transformers torch torchvision open_clip_torch opencv-python-headless pillow pillow-heif "
-    "scipy tifffile imagecodecs"
+    "transformers torch torchvision open_clip_torch pillow pillow-heif scipy tifffile imagecodecs"
 )
 NO_DETAILS = (
     "No record came with these weights of their training data, their terms or their errors."

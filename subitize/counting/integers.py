@@ -3,6 +3,7 @@
 import copy
 from functools import cache
 from typing import Any
+from weakref import WeakValueDictionary
 
 import torch
 from torch import Tensor, nn
@@ -65,6 +66,8 @@ class IntegerLinear:
 class IntegerBlock(nn.Module):
     """Stands in for an image block of CLIP, SigLIP or DINOv2. It cannot be trained."""
 
+    source: list[nn.Parameter]
+
     def __init__(self, block: Any) -> None:
         super().__init__()
         gains: tuple[Tensor | float, Tensor | float] = 1.0, 1.0
@@ -113,11 +116,24 @@ def integer_blocks_of(model: PreTrainedModel) -> list[nn.Module]:
     return offered() if has_integers(model.device) and model.dtype == torch.float32 else []
 
 
+STAND_INS = WeakValueDictionary[tuple[tuple[int, int], ...], IntegerBlock]()
+
+
+def stand_in_for(block: nn.Module) -> IntegerBlock:
+    """Models that share a block's weights, as a taught one does with its start, share this too."""
+    tensors = list(block.parameters())
+    key = tuple((each.data_ptr(), each.is_inference() or each._version) for each in tensors)
+    if (stand_in := STAND_INS.get(key)) is None:
+        stand_in = STAND_INS[key] = IntegerBlock(block)
+        stand_in.source = tensors  # held, so that no other tensor takes one of their addresses
+    return stand_in
+
+
 @torch.no_grad()
 def with_integers[M: PreTrainedModel](model: M, blocks: list[nn.Module]) -> M:
     """A copy of the model that shares its tensors, but has integers in place of these blocks."""
     shared = {id(each): each for each in (*model.parameters(), *model.buffers(), model.config)}
-    stand_ins = {id(block): IntegerBlock(block) for block in blocks}
+    stand_ins = {id(block): stand_in_for(block) for block in blocks}
     return copy.deepcopy(model, shared | stand_ins) if blocks else model
 
 

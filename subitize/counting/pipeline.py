@@ -2,9 +2,11 @@
 
 import os
 import tempfile
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from importlib import import_module
+from importlib.util import find_spec
 from itertools import chain
 from pathlib import Path
 from typing import Any, TypedDict, Unpack
@@ -24,13 +26,13 @@ from .photo import Photo, open_photo, opened_groups, pages_in
 from .precision import fast_precision, own_precision
 from .predictor import Floats, Found, Predictor
 from .region import polygon_of
-from .result import CountResult
+from .result import CountResult, Results
 
 TASK = "object-counting"
 GPU_PHOTOS = 32  # counted together; a CPU gains nothing from more than one
 UNNAMED = "objects"  # the prompt of a count by examples alone
 type Prompts = str | Sequence[str]
-type Answer = CountResult | list[CountResult]
+type Answer = CountResult | Results
 
 
 @dataclass(eq=False)
@@ -44,6 +46,7 @@ class OpenPhoto:
 class Options(TypedDict, total=False):
     exclude: Prompts | None
     region: ArrayLike | None
+    zones: Mapping[str, ArrayLike] | None
     examples: Iterable[ArrayLike] | None
     example_photo: Photo | OpenPhoto | None
 
@@ -58,6 +61,7 @@ class Question:
     region: Floats | None
     examples: Floats  # (E, 4) x1, y1, x2, y2
     example_photo: OpenPhoto | None
+    zones: dict[str, Floats]
 
 
 @dataclass(frozen=True)
@@ -74,14 +78,16 @@ class ObjectCountingPipeline(Pipeline):
 
     A list of prompts gives a list of results, and each object goes to one of them. A list of photos
     gives a list of those answers. `exclude` names things to leave out, and `region` is a box
-    x1, y1, x2, y2 or a polygon of x, y pairs. `examples` are boxes or x, y points on objects to
-    count, in `example_photo` or else in the first photo. All are in the upright photo's pixels.
+    x1, y1, x2, y2 or a polygon of x, y pairs. `zones` are such regions by name, for the results'
+    `zones`. `examples` are boxes or x, y points on objects to count, in `example_photo` or else in
+    the first photo. All are in the upright photo's pixels.
     """
 
     _load_processor = True  # type: ignore[assignment]
     _load_image_processor = _load_feature_extractor = _load_tokenizer = False  # type: ignore[assignment]
     processor: ProcessorMixin
     card: str | None = None  # the model card's account of these weights
+    lesson: object = None  # what `teach` measured, if it made this counter
     exact = False  # computes in the weights' own precision, not the device's fastest
 
     def __call__(  # type: ignore[override]
@@ -129,6 +135,7 @@ class ObjectCountingPipeline(Pipeline):
         region: ArrayLike | None = None,
         examples: Iterable[ArrayLike] | None = None,
         example_photo: Photo | OpenPhoto | None = None,
+        zones: Mapping[str, ArrayLike] | None = None,
     ) -> Question:
         """Check a call's arguments. An error names what the model cannot take."""
         corners = corners_of(() if examples is None else examples)
@@ -148,7 +155,21 @@ class ObjectCountingPipeline(Pipeline):
         if shown:
             shares_of(corners, shown.image.size)
         polygon = None if region is None else polygon_of(region)
-        return Question(prompts, isinstance(prompt, str), exclude, polygon, corners, shown)
+        named = {name: polygon_of(each) for name, each in (zones or {}).items()}
+        return Question(prompts, isinstance(prompt, str), exclude, polygon, corners, shown, named)
+
+    def teach(
+        self, data: str | os.PathLike[str] | Iterable[CountResult | Iterable[CountResult]]
+    ) -> ObjectCountingPipeline:
+        """A new counter that has learnt from a folder of marked photos, or from corrected results.
+
+        This one is unchanged. The new one's `lesson` has its error before and after.
+        """
+        if find_spec("subitize") is None:  # a Hub package holds only what counts
+            raise ModuleNotFoundError(
+                "Teaching needs subitize itself. Install it, as its README says."
+            )
+        return import_module("subitize.training.quanet.teaching").teach(self, data)
 
     def predictor(self) -> Predictor[object]:
         return self.counting_model().predictor(self.processor)  # type: ignore[operator]
@@ -198,10 +219,12 @@ class ObjectCountingPipeline(Pipeline):
         question, locates = request.question, self.predictor().locates
         for photo, found in zip(request.photos, request.found, strict=True):
             try:
-                results = [
-                    CountResult.of(prompt, photo.image, each, locates, question.region)
-                    for prompt, each in zip(question.prompts, found, strict=True)
-                ]
+                results = Results()
+                for prompt, each in zip(question.prompts, found, strict=True):
+                    result = CountResult.of(prompt, photo.image, each, locates)
+                    if question.region is not None:
+                        result = result.within(question.region)
+                    results.append(result.with_zones(question.zones))
                 answers.append(results[0] if question.single else results)
             except ValueError as error:
                 answers.append(error)

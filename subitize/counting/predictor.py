@@ -8,9 +8,11 @@ from numpy.typing import NDArray
 from PIL import Image
 
 type Floats = NDArray[np.float32]
+# The low and high ends of a count's range, any doubt, and the signals that gave them.
+type Assessment = tuple[float, float, str | None, dict[str, float]]
 # The density (H, W) of what cannot be told apart, which spans the photo. Then the boxes (N, 4) of
 # the rest, as x1, y1, x2, y2 in pixels, and their scores (N,).
-type Found = tuple[Floats, Floats, Floats]
+type Found = tuple[Floats, Floats, Floats, Assessment]
 
 
 class Predictor[Encoding](Protocol):

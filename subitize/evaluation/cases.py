@@ -42,6 +42,9 @@ class Case:
     game: tuple[float, ...] | None = None  # at GAME_LEVELS; None where the photo has no points
     absent_count: float | None = None  # the mean answer to labels that the photo does not hold
     matched: int | None = None  # true objects with a point of their own
+    range: tuple[int, int] = (0, 0)
+    doubted: bool = False
+    signals: dict[str, float] | None = None  # from which the model worked out those two
 
     def row(self) -> list[object]:
         """The values of `CaseWriter.columns`."""
@@ -106,4 +109,6 @@ def case_of(name: str, row: Row, truth: Objects, result: CountResult, false: flo
         game = tuple(grid_error(result.density, points, level) for level in GAME_LEVELS)
         if result.points is not None:
             matched = matches(result.points, truth.points, sizes_of(truth, result.image.size))
-    return Case(name, row["source"], truth.label, truth.count, result.count, game, false, matched)
+    figures = truth.count, result.count, game, false, matched
+    doubts = result.range, bool(result.doubt), result.found[3][3]
+    return Case(name, row["source"], truth.label, *figures, *doubts)

@@ -170,6 +170,8 @@ def save_compact(counter: ObjectCountingPipeline, folder: Path) -> None:
     }
     save_file(tensors, folder / TRAINED_FILE)
     shutil.copymode(folder / CONFIG_FILE, folder / TRAINED_FILE)  # it is written as a private file
+    if details := counter.details():
+        (folder / "README.md").write_text(details + "\n", "utf-8")
 
 
 @contextmanager

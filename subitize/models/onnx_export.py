@@ -40,9 +40,9 @@ class PhotoGraph(nn.Module):
     """One pass. `photo` is (rows, patch, columns, patch, 3), and `small` is the same for the
     image-text model."""
 
-    def __init__(self, model: QUANetModel) -> None:
+    def __init__(self, model: QUANetModel, lesson: int | None) -> None:
         super().__init__()
-        self.model = model
+        self.model, self.lesson = model, lesson
 
     def forward(self, photo: Tensor, small: Tensor, prompt: Tensor) -> tuple[Tensor, ...]:
         model, text = self.model, prompt[:, None]
@@ -54,17 +54,21 @@ class PhotoGraph(nn.Module):
         image = model.encode_image(pixels)
         image = model.described(image, model.clip_image.embed_patches(clip_pixels))
         findings, mask = model.search(image, text), torch.ones(1, 1, dtype=torch.bool)
-        decoded = model.decode(image, (text, mask), findings, candidates=MOST_PEAKS)
+        prompted = self.lesson is None or model.config.lessons[self.lesson]["prompt"]
+        decoded = model.decode(
+            image, (text, mask) if prompted else None, findings, None, MOST_PEAKS, self.lesson
+        )
         spacing = nn.functional.interpolate(
             decoded.log_spacing[None], decoded.density.shape[1:], mode="bilinear"
         )
-        present = model.is_present(findings)
+        present = model.is_present(findings) if self.lesson is None else mask
         assert present is not None
         spacing = model.config.cells_per_token * spacing[0, 0].exp()
         outputs = decoded.density[0], spacing, present[0, 0].float()
         if (objects := decoded.objects) is None:
             return outputs
-        return *outputs, objects.boxes[0], objects.scores[0]
+        labels = () if decoded.labels is None else (decoded.labels[0],)
+        return *outputs, objects.boxes[0], objects.scores[0], *labels
 
 
 class TileGraph(nn.Module):
@@ -111,7 +115,7 @@ def save_onnx(counter: ObjectCountingPipeline, folder: Path) -> None:
     shutil.copy(EXAMPLES / f"count_{counter.model.config.model_type}.py", folder / "count.py")
 
 
-def write_quanet(model: QUANetModel, processor: QUANetProcessor, folder: Path) -> dict[str, int]:
+def write_quanet(model: QUANetModel, processor: QUANetProcessor, folder: Path) -> dict[str, object]:
     """Write the graphs and what prepares a prompt. Return the settings that the processor lacks."""
     text, image = model.text, model.clip_image
     if not isinstance(text, PromptEncoder) or image is None or not model.config.grounding_weight:
@@ -119,16 +123,22 @@ def write_quanet(model: QUANetModel, processor: QUANetProcessor, folder: Path) -
     ids, patch = processor.prompts(["red apples"])["input_ids"], processor.patch_size
     graph = PromptGraph(text)
     write(graph, folder / "prompt.onnx", ["prompt"], input_ids=(ids, (1,)))
-    write(
-        PhotoGraph(model),
-        folder / "photo.onnx",
-        ["density", "spacing", "confidence", *(["boxes", "scores"] if model.object_head else [])],
-        photo=(torch.zeros(24, patch, 31, patch, 3, dtype=torch.uint8), (0, 2)),
-        small=(torch.zeros(13, image.patch_size, 17, image.patch_size, 3).byte(), (0, 2)),
-        prompt=(graph(ids), ()),
-    )
+    outputs = ["density", "spacing", "confidence", *["boxes", "scores"] * model.config.object_head]
+    for lesson in (None, *range(len(model.config.lessons))):
+        write(
+            PhotoGraph(model, lesson),
+            folder / ("photo.onnx" if lesson is None else f"lesson-{lesson}.onnx"),
+            outputs + ["labels"] * (lesson is not None),
+            photo=(torch.zeros(24, patch, 31, patch, 3, dtype=torch.uint8), (0, 2)),
+            small=(torch.zeros(13, image.patch_size, 17, image.patch_size, 3).byte(), (0, 2)),
+            prompt=(graph(ids), ()),
+        )
     processor.tokenizer.backend_tokenizer.save(str(folder / "tokenizer.json"))
     (folder / "quanet").mkdir()
     for module in (detections_quanet, plurals_quanet, prompts_quanet):  # these need no torch
         shutil.copy(str(module.__file__), folder / "quanet")
-    return {"clip_tokens": model.config.clip_tokens, "clip_patch_size": image.patch_size}
+    return {
+        "clip_tokens": model.config.clip_tokens,
+        "clip_patch_size": image.patch_size,
+        "lessons": model.config.lessons,
+    }

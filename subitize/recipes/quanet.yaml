@@ -14,6 +14,12 @@ model:
   normalize_tokens: true
   object_head: true
   takes_examples: true
+  instruments:
+    - a microscope image
+    - a thermal camera image
+    - an infrared night vision image
+    - a sonar image
+    - a satellite image
   poisson_weight: 2.0
   instance_weight: 0.5
   regional_weight: 0.5

@@ -1,69 +1,44 @@
 """The training loop. It knows a model only by `model(**batch).loss`."""
 
-import json
 import math
 import sys
 import time
 from collections import defaultdict
 from collections.abc import Iterator
 
-import cv2
-import joblib
 import torch
 from accelerate import Accelerator
-from accelerate.utils import send_to_device, set_seed
+from accelerate.utils import send_to_device
 from torch import Tensor
 from torch.optim.swa_utils import get_ema_multi_avg_fn
 from torch.utils.data import DataLoader
 from tqdm import tqdm
 
 from subitize.counting.integers import integer_blocks_of, with_integers
-from subitize.counting.precision import fast_attention
-from subitize.models.loading import counter_for, load_counter, quiet, settings_of, trained_tensors
+from subitize.models.loading import counter_for, settings_of
 
-from .cards import trained_card
-from .declip import task as declip
-from .optimization import new_accelerator, new_optimizer, rate_factor
-from .quanet import task as quanet
-from .run import Progress, RunFolder
-from .settings import Settings, parse_settings
+from .optimization import new_optimizer, rate_factor
+from .run import Checkpoint, Progress, RunFolder
+from .settings import Settings
 from .task import Batch, Task
 
-TASKS = {"quanet": quanet.prepare, "declip": declip.prepare}
 GPU_STEPS_A_LOOK = 20  # reading the loss makes a GPU finish its queue
 
 
-def main() -> None:
-    try:
-        train(parse_settings())
-    except (ValueError, OSError, FloatingPointError) as error:
-        sys.exit(f"Error: {error}")
-
-
-def train(settings: Settings) -> None:
-    accelerator = new_accelerator(settings)
-    on_cpu = accelerator.device.type == "cpu"
-    cores = max(1, joblib.cpu_count(only_physical_cores=on_cpu) // accelerator.num_processes)
-    if on_cpu:  # `accelerate launch` leaves each process one thread
-        torch.set_num_threads(settings.threads or cores)
-    cv2.setNumThreads(0)  # views are small, and its threads do not survive a fork
-    folder = RunFolder(settings)
-    folder.check()
-    state = folder.load()
-    set_seed(settings.seed)
-    with accelerator.main_process_first():  # the others then find its downloads and caches
-        task = TASKS[settings.family](settings, accelerator, state)
-    folder.check_data(state, task.data)
-    accelerator.wait_for_everyone()
-    if accelerator.is_main_process:
-        folder.claim()
-    accelerator.init_trackers("logs")
-    if not accelerator.log_with:
-        accelerator.print('For training curves, run: pip install ".[tensorboard]"', file=sys.stderr)
-
+def fit(
+    settings: Settings,
+    accelerator: Accelerator,
+    task: Task,
+    progress: Progress,
+    workers: int = 0,
+    folder: RunFolder | None = None,
+    state: Checkpoint | None = None,
+) -> None:
+    """Train until the budget is spent, going on from `state`. `progress` gets the best weights."""
+    device = task.model.device
     optimizer = new_optimizer(task.model, settings)
     peak_rates = [group["lr"] for group in optimizer.param_groups]
-    weights = trained_tensors(task.model)  # views of the live tensors
+    weights = task.weights(task.model)  # views of the live tensors
     average = cloned(weights)
     frozen = [
         block
@@ -72,23 +47,13 @@ def train(settings: Settings) -> None:
         and not any(p.requires_grad for p in block.parameters())
     ]
     network, optimizer = accelerator.prepare(with_integers(task.model, frozen), optimizer)
-    progress = Progress()
     if state:
-        progress = Progress(**state["progress"])
         copy_into(weights, state["weights"])
         copy_into(average, state["average"])
         optimizer.load_state_dict(state["optimizer"])
         if accelerator.scaler and state["scaler"]:
             accelerator.scaler.load_state_dict(state["scaler"])
-    elif settings.start and settings.compare_start:
-        # Loaded afresh, since the task may have told its model of new labels.
-        progress.start_metrics = task.validate(load_counter(settings.start, accelerator.device))
-        if accelerator.is_main_process:
-            print(f"Before training: {listed(progress.start_metrics)}", file=sys.stderr)
 
-    workers = (0 if on_cpu else cores - 1) if settings.workers is None else settings.workers
-    if settings.uses > 1:  # one process keeps the encoded batches, and a worker has no GPU
-        workers = min(workers, int(on_cpu))
     loader = batches_from(progress.step * settings.accumulation, task, accelerator, workers)
     bar = tqdm(
         total=100,
@@ -97,6 +62,7 @@ def train(settings: Settings) -> None:
         desc="Training",
         bar_format="{l_bar}{bar}| {elapsed}<{remaining}{postfix}",
         mininterval=1,
+        leave=folder is not None,
     )
     started, saved = time.monotonic() - progress.seconds, progress.seconds
     logs: dict[str, list[Tensor]] = defaultdict(list)  # a batch need not have every loss
@@ -109,7 +75,7 @@ def train(settings: Settings) -> None:
         for _ in range(settings.accumulation):
             with accelerator.accumulate(network):
                 batch = next(loader)
-                with fast_attention(accelerator.device):
+                with task.arithmetic(device):
                     output = network(**batch)
                 accelerator.backward(output.loss)
                 if accelerator.sync_gradients and settings.max_grad_norm:
@@ -121,9 +87,8 @@ def train(settings: Settings) -> None:
         progress.step += 1
         decay = min(settings.average_decay, progress.step / (progress.step + 9))
         get_ema_multi_avg_fn(decay)(list(average.values()), list(weights.values()), None)
-        if not (
-            on_cpu or is_due(settings, share, progress) or progress.step % GPU_STEPS_A_LOOK == 0
-        ):
+        steps_a_look = 1 if device.type == "cpu" else GPU_STEPS_A_LOOK
+        if progress.step % steps_a_look and not is_due(settings, share, progress):
             continue
 
         # Averaged over the processes, so that all of them stop and validate at the same step.
@@ -144,16 +109,18 @@ def train(settings: Settings) -> None:
             live = cloned(weights)
             copy_into(weights, average)
             network.eval()
-            metrics = task.validate(counter_for(task.model, task.processor, accelerator.device))
+            metrics = task.validate(counter_for(task.model, task.processor, device))
             copy_into(weights, live)
             accelerator.log({f"validation/{k}": v for k, v in metrics.items()}, progress.step)
             if progress.is_best(metrics):
                 progress.best, progress.best_score = cloned(average), metrics["score"]
                 progress.best_metrics = {"step": progress.step, **metrics}
-            if accelerator.is_main_process:
+            if folder and accelerator.is_main_process:
                 bar.write(f"Step {progress.step}: {listed(metrics)}", file=sys.stderr)
-        if accelerator.is_main_process and (
-            due or progress.seconds - saved >= 60 * settings.checkpoint_minutes
+        if (
+            folder
+            and accelerator.is_main_process
+            and (due or progress.seconds - saved >= 60 * settings.checkpoint_minutes)
         ):
             saved = progress.seconds
             folder.save(
@@ -172,14 +139,12 @@ def train(settings: Settings) -> None:
             )
 
     bar.close()
-    if accelerator.is_main_process:
-        hand_over(settings, task, progress)
-    accelerator.end_training()
+    accelerator.unwrap_model(network, keep_fp32_wrapper=False)
 
 
 def batches_from(first: int, task: Task, accelerator: Accelerator, workers: int) -> Iterator[Batch]:
     """Batch i depends only on the seed and i, so a resumed run sees what an unbroken one would."""
-    world, device = accelerator.num_processes, accelerator.device
+    world, device = accelerator.num_processes, task.model.device
     for batch in DataLoader(
         task.batches,
         batch_size=None,
@@ -198,31 +163,6 @@ def is_due(settings: Settings, share_before: float, progress: Progress) -> bool:
     return int(progress.share(settings) * settings.validations) > int(
         share_before * settings.validations
     )
-
-
-def hand_over(settings: Settings, task: Task, progress: Progress) -> None:
-    """Write the best model, or the starting one if none beat it, and say how it compares."""
-    before, after = progress.start_metrics, progress.best_metrics or progress.start_metrics
-    counter = load_counter(settings.start, "cpu") if settings.start else None
-    if progress.best or counter is None:
-        card = trained_card(settings, counter.card if counter else None, before, after)
-        copy_into(trained_tensors(task.model), progress.best)
-        counter = counter_for(task.model, task.processor, task.model.device)
-        counter.card = card
-    with quiet():
-        counter.save_pretrained(settings.output)
-    metrics = {**after, "before": before} if before else after
-    (settings.output / "metrics.json").write_text(json.dumps(metrics, indent=2))
-    if before:
-        name, figure = ("MAE", "mae") if "mae" in before else ("Loss", "score")
-        print(
-            f"{name} on the held-out photos: {before[figure]:.2f} before, {after[figure]:.2f} after"
-        )
-        if not progress.best:
-            print("Training did not improve on the starting model, so that is what was saved.")
-    print(f"Saved the best model in {settings.output}", file=sys.stderr)
-    if settings.push:
-        print(counter.push_to_hub(settings.push))
 
 
 def listed(metrics: dict[str, float]) -> str:

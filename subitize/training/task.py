@@ -4,6 +4,7 @@ import hashlib
 import json
 import sys
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
@@ -14,6 +15,7 @@ from datasets import Dataset, concatenate_datasets
 
 from subitize.counting.pages import file_and_page
 from subitize.counting.pipeline import ObjectCountingPipeline
+from subitize.counting.precision import fast_attention
 from subitize.models.families import FAMILIES, Model, Processor
 from subitize.models.loading import (
     fitted,
@@ -21,6 +23,7 @@ from subitize.models.loading import (
     pretrained,
     rebuilt,
     settings_of,
+    trained_tensors,
     untrained,
 )
 
@@ -41,6 +44,8 @@ class Task:
     batches: torch.utils.data.Dataset[Batch]  # endless; the seed and an index decide each
     validate: Callable[[ObjectCountingPipeline], Metrics]
     data: str  # the `digest` of its photos
+    weights: Callable[[Model], dict[str, torch.Tensor]] = trained_tensors  # to average and keep
+    arithmetic: Callable[[torch.device], AbstractContextManager[object]] = fast_attention
 
 
 def starting_model(
@@ -64,6 +69,11 @@ def starting_model(
         raise ValueError(f"This recipe trains {settings.family}, which {settings.start} is not.")
     if unknown := settings.processor.keys() - kept.keys():
         raise ValueError(f"The processor has no setting named {min(unknown)}.")
+    if getattr(old, "lessons", None):
+        raise ValueError(
+            f"{settings.start} was taught, and training would spoil its lessons. Start from the "
+            "model that it was taught from, or teach it more with `subitize teach`."
+        )
     # The recogniser came with the token norm, so a recipe that adds the one adds the other.
     lacking = settings.model.get("normalize_tokens") and not old.normalize_tokens
     added = {k: v for k, v in own.items() if lacking and not getattr(old, k)}

@@ -10,7 +10,7 @@ from transformers import AutoModel, pipeline
 
 import subitize
 from subitize.models.loading import TRAINED_FILE, trained_tensors
-from subitize.training.loop import train
+from subitize.training.command import train
 from subitize.training.run import FORMAT_2_QUANET, RunFolder
 from subitize.training.settings import parse_settings
 

@@ -16,7 +16,7 @@ from modeling_quanet.sampling_quanet import mass_in
 
 def detections(*rows):
     rows = np.float32(rows)
-    return Detections(rows[:, :4], rows[:, 4])
+    return Detections.of(rows[:, :4], rows[:, 4])
 
 
 def test_a_second_mark_on_one_object_is_no_match():

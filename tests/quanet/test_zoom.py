@@ -59,6 +59,6 @@ def test_an_object_that_two_tiles_see_counts_once():
     for tile in tiles:
         seen = truth[tile.depth(truth[:, :2]) > 0].astype(np.float32)
         maps = torch.ones(2, *(4 * side for side in tile.shape))
-        results[tile] = TileResult(maps, Detections(seen, np.ones(len(seen), np.float32)))
+        results[tile] = TileResult(maps, Detections.of(seen, np.ones(len(seen), np.float32)))
     assert sum(len(each.candidates) for each in results.values()) > 1100
     assert len(larger.updated(results).candidates) == 900

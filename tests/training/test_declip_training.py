@@ -16,10 +16,10 @@ from skimage import data as sample_photos
 
 import subitize
 from subitize.data.readers import read_unlabelled
+from subitize.training.command import train
 from subitize.training.declip.batches import patch_targets
 from subitize.training.declip.crowds import Crowd, CrowdSampler
 from subitize.training.declip.detections import Detections, Detector, heads_in
-from subitize.training.loop import train
 from subitize.training.settings import RECIPES, ViewSettings, parse_settings
 
 

@@ -7,7 +7,7 @@ import pytest
 
 from subitize.data.readers import read
 from subitize.data.schema import photo_of
-from subitize.training.loop import train
+from subitize.training.command import train
 from subitize.training.settings import parse_settings
 
 

@@ -10,6 +10,7 @@ from datasets import Dataset
 
 from modeling_declip import DECLIPModel, DECLIPProcessor
 from subitize.counting.pipeline import ObjectCountingPipeline
+from subitize.data.folders import is_clip
 from subitize.data.readers import read_unlabelled
 from subitize.training.run import Checkpoint
 from subitize.training.settings import Settings
@@ -25,6 +26,7 @@ from subitize.training.task import (
 )
 
 from .batches import DetectedCrowds, NestedCrops
+from .clips import photos_of_clip
 from .crowds import CrowdSampler
 from .detections import detect
 
@@ -32,7 +34,10 @@ VALIDATION_VIEWS = 4  # of each held-out photo
 
 
 def prepare(settings: Settings, accelerator: Accelerator, resumed: Checkpoint | None) -> Task:
-    photos = gathered([read_unlabelled(data) for data in settings.data], settings)
+    photos = gathered(
+        [(photos_of_clip if is_clip(data) else read_unlabelled)(data) for data in settings.data],
+        settings,
+    )
     if photos is None:
         raise ValueError("None of the data has photos to train on.")
     photos, held_out = held_apart(sampled(photos, settings.max_photos), settings.validation_photos)

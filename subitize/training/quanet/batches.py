@@ -33,6 +33,7 @@ class Batch(TypedDict, total=False):
     clip_tokens: int
     labels: dict[str, Tensor]
     features: Features
+    lesson: int
 
 
 class Batches(torch.utils.data.Dataset[Batch]):

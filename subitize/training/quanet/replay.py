@@ -11,7 +11,7 @@ from modeling_quanet.encoders_quanet import normalized
 from subitize.counting.integers import integer_blocks_of, with_integers
 from subitize.counting.precision import fast_precision
 
-from .batches import Batch, Batches
+from .batches import Batch
 
 KEPT_BATCHES = 400  # of about 2 MB a view
 
@@ -19,8 +19,10 @@ KEPT_BATCHES = 400  # of about 2 MB a view
 class Replayed(torch.utils.data.Dataset[Batch]):
     """One batch in `uses` is new. The others are drawn from the latest, which stay encoded."""
 
-    def __init__(self, batches: Batches, model: QUANetModel, uses: int) -> None:
-        self.batches, self.model, self.uses = batches, model, uses
+    def __init__(
+        self, batches: torch.utils.data.Dataset[Batch], model: QUANetModel, uses: int, seed: int
+    ) -> None:
+        self.batches, self.model, self.uses, self.seed = batches, model, uses, seed
         self.kept: dict[int, Batch] = {}
 
     @cached_property
@@ -30,7 +32,7 @@ class Replayed(torch.utils.data.Dataset[Batch]):
     def __getitem__(self, index: int) -> Batch:
         number, replay = divmod(index, self.uses)
         if replay:
-            rng = np.random.default_rng([self.batches.settings.seed, index, self.uses])
+            rng = np.random.default_rng([self.seed, index, self.uses])
             number -= int(rng.integers(min(number // 2 + 1, KEPT_BATCHES)))
         if number not in self.kept:
             self.kept[number] = self._encoded(self.batches[number])

@@ -77,7 +77,9 @@ def prepare(settings: Settings, accelerator: Accelerator, resumed: Checkpoint | 
         settings.views.unnamed_share = settings.views.example_share = 0
     sampler = ViewSampler(photos, cutouts, related, views, first_pass, stamps)
     batches = Batches(sampler, processor, settings, model.grounder is not None)
-    series = Replayed(batches, model, settings.uses) if settings.uses > 1 else batches
+    series = (
+        Replayed(batches, model, settings.uses, settings.seed) if settings.uses > 1 else batches
+    )
     return Task(
         model, processor, series, partial(validate, accelerator, held_out), digest(photos, held_out)
     )

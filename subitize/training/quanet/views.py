@@ -13,20 +13,18 @@ from subitize.training.camera import photographed, through_instrument
 from subitize.training.settings import ViewSettings
 
 from .compose import composed
+from .crops import Cropper, Size, pick, reduced, window_at
 from .cutouts import Cutouts
 from .drawings import drawn
 from .scenes import NO_MARKS, Marks, Scene, scene_of, side_by_side, stacked
 
 RICH_VOCABULARY = 20  # a source with fewer labels borrows absent prompts from the others
 MOST_SPRITES = 6  # of one kind in a composed scene
-LARGEST_SIDE = 2560  # no view looks closer than this
 SHARP_SPRITE = 56  # pixels
 KEPT_PIXELS = 200_000_000  # of decoded photos, in each process
 LARGE_BOX = 110  # pixels of a box that can fill a view
 VAGUE_NAMES = ("objects", "things", "items", "pieces")
 MANY = 8
-type Size = tuple[int, int]
-type Box = tuple[float, float, float, float]
 
 
 @dataclass(frozen=True)
@@ -40,13 +38,6 @@ class View:
     @property
     def marks(self) -> Marks:
         return self.scene.marks.get(self.prompts[0], NO_MARKS)
-
-
-def window_at(centre: np.ndarray, extent: np.ndarray, full: np.ndarray) -> Box:
-    """A box of this extent, moved as far as it takes to lie in a photo of the `full` size."""
-    corner = (centre - extent / 2).clip(0, full - extent)
-    (left, top), (right, bottom) = corner, np.minimum(corner + extent, full)
-    return left, top, right, bottom
 
 
 class ViewSampler:
@@ -64,7 +55,7 @@ class ViewSampler:
         stamps: Sequence[Cutouts] = (),
     ) -> None:
         self.photos, self.related, self.settings = photos, related, settings
-        self.first_pass, self.stamps = first_pass, stamps
+        self.cropped, self.stamps = Cropper(settings, first_pass), stamps
         self.sources = list(photos["source"])
         self.vocabulary = labels_by_source(photos)
         self.held: list[set[str]] = []
@@ -124,8 +115,8 @@ class ViewSampler:
             scene, row, label = self._close_up(rng, size)
             rows, first = [row], [label]
         else:
-            rows = [photo := self._pick(rng, self.weights)]
-            scene = self._cropped(rng, self._scene(photo), size)
+            rows = [photo := pick(rng, self.weights)]
+            scene = self.cropped(rng, self._scene(photo), size)
             if len(self.held[photo]) == 1 and (
                 vague := self._vague(rng, scene, settings.vague_share)
             ):
@@ -147,10 +138,10 @@ class ViewSampler:
         holds = np.array([label in held for held in self.held])
         alike = self.located_weights * holds * np.equal(self.sources, self.sources[photo])
         weights = rng.choice([0 * free, alike, free], p=[0.45, 0.35, 0.2])
-        row = self._pick(rng, weights) if weights.any() else photo
+        row = pick(rng, weights) if weights.any() else photo
         if label in self.held[row] and label not in self._scene(row).marks:  # it is uncounted there
             row = photo
-        scene = self._cropped(rng, self._scene(row), size)
+        scene = self.cropped(rng, self._scene(row), size)
         return self._view(rng, scene, [label, *self._prompts(rng, scene, [row])], True, False, row)
 
     @staticmethod
@@ -181,10 +172,6 @@ class ViewSampler:
         wanted = 1 + self.settings.probes
         return View(scene, (prompts * wanted)[:wanted], real, pasted, photo)
 
-    @staticmethod
-    def _pick(rng: Generator, weights: np.ndarray) -> int:
-        return int(rng.choice(len(weights), p=weights / weights.sum()))
-
     def _scene(self, index: int) -> Scene:
         if index in self.decoded:
             return self.decoded[index]
@@ -193,9 +180,7 @@ class ViewSampler:
         scene = replace(
             scene, marks={k: m for k, m in scene.marks.items() if k not in row["uncounted"]}
         )
-        if (scale := LARGEST_SIDE / max(scene.image.size)) < 1:
-            width, height = (max(1, round(side * scale)) for side in scene.image.size)
-            scene = scene.crop((0, 0, *scene.image.size), (width, height))
+        scene = reduced(scene)
         if (pixels := scene.image.width * scene.image.height) <= self.room:
             self.decoded[index], self.room = scene, self.room - pixels
         return scene
@@ -205,48 +190,14 @@ class ViewSampler:
         shown = [self.showing[label] for label in labels]
         return ~np.any([np.zeros(len(self.held), bool), *shown], axis=0)
 
-    def _cropped(self, rng: Generator, scene: Scene, size: Size, shrink: float = 1.0) -> Scene:
-        """A crop at about the scale of the first pass or, for small objects, of a closer one."""
-        whole = (0, 0, *scene.image.size)
-        if not self.settings.augment:
-            return scene.crop(whole, size)
-        turned = rng.random() < 0.08
-        size = (size[1], size[0]) if turned else size
-        if all(marks.located for marks in scene.marks.values()):
-            scene = scene.crop(self._window(rng, scene, size, shrink), size)
-            if rng.random() < self.settings.turned_share:
-                angle = rng.normal(0, rng.choice([0.15, 0.3, 1.5]))
-                scene = scene.turned(angle, (int(rng.integers(256)),) * 3)
-        else:
-            scene = scene.crop(whole, size)  # a bare count holds only for the whole photo
-        if rng.random() < 0.08:
-            scene = scene.transposed().mirrored().transposed()
-        scene = scene.transposed() if turned else scene
-        return scene.mirrored() if rng.random() < 0.5 else scene
-
-    def _window(self, rng: Generator, scene: Scene, size: Size, shrink: float) -> Box:
-        full = np.array(scene.image.size, float)
-        marks = [m for m in scene.marks.values() if m.count]
-        main = marks[self._pick(rng, np.array([m.count for m in marks], float))] if marks else None
-        typical = float(np.median(main.sizes)) if main else full.min()
-        base = shrink * self.first_pass / full.min()
-        low = max(*(size / full), 0.6 * base)
-        high = max(1.15 * low, base * np.clip(shrink * 34 / (typical * base), 1.25, 5))
-        scale = low * (high / low) ** (rng.random() ** 1.3) * rng.lognormal(0, 0.07, 2)
-        extent = np.minimum(size / scale, full)
-        centre = rng.random(2) * full
-        if main and rng.random() < 0.8:
-            centre = rng.choice(main.points) + rng.uniform(-0.35, 0.35, 2) * extent
-        return window_at(centre, extent, full)
-
     def _close_up(self, rng: Generator, size: Size) -> tuple[Scene, int, str]:
         """A crop that one object fills, or nearly, with its photo and its label."""
         labels = list(self.large)
-        label = labels[self._pick(rng, np.sqrt([len(self.large[each]) for each in labels]))]
+        label = labels[pick(rng, np.sqrt([len(self.large[each]) for each in labels]))]
         row = self.large[label][rng.integers(len(self.large[label]))]
         scene = self._scene(row)
         marks = scene.marks[label]
-        index = self._pick(rng, marks.sizes.astype(float) ** 3)
+        index = pick(rng, marks.sizes.astype(float) ** 3)
         extent = (marks.extents[index] / size).max() * np.array(size) * rng.uniform(0.75, 2)
         centre = marks.points[index] + rng.normal(0, 0.08, 2) * extent
         full = np.array(scene.image.size, float)
@@ -260,18 +211,18 @@ class ViewSampler:
             round(size[0] * rng.uniform(0.15, 0.85)),
             round(size[1] * rng.uniform(0.35, 0.65)),
         )
-        first = self._pick(rng, self.located_weights)
+        first = pick(rng, self.located_weights)
         others = self.located_weights * self._free_of(self.held[first])
         pair = others.any() and rng.random() < 0.7
-        picked = [first, self._pick(rng, others) if pair else first]
+        picked = [first, pick(rng, others) if pair else first]
         whole = pair and rng.random() < 0.75
         halves = []
         for index, width in zip(picked, (left, size[0] - left), strict=True):
             scene = self._scene(index)
             if whole:
-                halves.append(self._cropped(rng, scene, (width, size[1]), 0.8))
+                halves.append(self.cropped(rng, scene, (width, size[1]), 0.8))
             else:
-                cells = (self._cropped(rng, scene, (width, h), 0.4) for h in (top, size[1] - top))
+                cells = (self.cropped(rng, scene, (width, h), 0.4) for h in (top, size[1] - top))
                 halves.append(stacked(*cells))
         return side_by_side(*halves), picked
 
@@ -284,7 +235,7 @@ class ViewSampler:
                 if not any(kind.label in self.related[other.label] for other in kinds):
                     kinds.append(kind)
         candidates = self._free_of(kind.label for kind in kinds)
-        row = self._pick(rng, self.calm * candidates if candidates.any() else self.weights)
+        row = pick(rng, self.calm * candidates if candidates.any() else self.weights)
         backdrop = self._scene(row).image
         if not candidates.any():  # every photo shows these things, so keep only its colours
             backdrop = backdrop.resize((4, 4)).resize(size)
@@ -308,7 +259,7 @@ class ViewSampler:
         """Objects of one label: alike, from one photo, or varied, from several."""
         if self.stamps and (not self.cutouts or rng.random() < 0.5):
             return self.stamps[int(rng.integers(len(self.stamps)))]
-        kind = self.cutouts[self._pick(rng, self.cutout_weights)]
+        kind = self.cutouts[pick(rng, self.cutout_weights)]
         alike = self.cutouts_of[kind.label]
         more = rng.permutation(len(alike))[: rng.choice([0, 0, MOST_SPRITES])]
         sprites = kind.sprites[:2] + [
