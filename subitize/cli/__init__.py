@@ -12,6 +12,8 @@ from .deploy import deploy
 from .evaluate import evaluate
 from .export import export
 from .push import push
+from .teach import teach
+from .track import track
 
 STOPS = [each for each in signal.Signals if each.name in ("SIGTERM", "SIGHUP", "SIGBREAK")]
 
@@ -21,7 +23,7 @@ app = typer.Typer(
     no_args_is_help=True,
     pretty_exceptions_enable=False,
 )
-for command in (count, evaluate, export, push, deploy, demo):
+for command in (count, track, teach, evaluate, export, push, deploy, demo):
     app.command()(command)
 
 

@@ -8,12 +8,25 @@ from pathlib import Path
 
 from natsort import natsort_keygen, ns
 
-from subitize.counting.pages import file_and_page
+from subitize.counting.pages import file_and_page, file_and_time
 
 JPEG_SUFFIXES = {".jfif", ".jpe", ".jpeg", ".jpg", ".mpo"}
 PHOTO_SUFFIXES = JPEG_SUFFIXES | {
     *(".avif", ".bmp", ".gif", ".heic", ".heif", ".hif", ".j2k", ".jp2", ".pbm", ".pgm", ".png"),
     *(".pnm", ".ppm", ".tga", ".tif", ".tiff", ".webp"),
+}
+VIDEO_SUFFIXES = {
+    ".3gp",
+    ".avi",
+    ".m2ts",
+    ".m4v",
+    ".mkv",
+    ".mov",
+    ".mp4",
+    ".mpg",
+    ".mts",
+    ".webm",
+    ".wmv",
 }
 OVERLAY_MARK = b"subitize overlay"  # a comment at the start of each picture that --save writes
 
@@ -64,7 +77,12 @@ def is_photo(path: Path) -> bool:
 def paged(file: str | Path) -> list[str]:
     from subitize.counting.photo import pages_in  # its decoders would slow `subitize --help`
 
-    return [str(file)] if Path(file).suffix.lower() in JPEG_SUFFIXES else pages_in(file)
+    single = Path(file).suffix.lower() in JPEG_SUFFIXES | VIDEO_SUFFIXES
+    return [str(file)] if single else pages_in(file)
+
+
+def is_clip(path: str | Path) -> bool:
+    return Path(path).suffix.lower() in VIDEO_SUFFIXES
 
 
 def photos_in(folder: Path) -> list[Path]:
@@ -72,15 +90,18 @@ def photos_in(folder: Path) -> list[Path]:
     return [Path(page) for file in files_in(folder) if is_photo(file) for page in paged(file)]
 
 
-def find_photos(paths: Sequence[str]) -> tuple[list[str], Counter[str]]:
-    """Files as given and the photos under each folder; and the other files there, by kind."""
+def find_photos(paths: Sequence[str], clips: bool = False) -> tuple[list[str], Counter[str]]:
+    """Files as given and the photos under each folder; and the other files there, by kind.
+
+    With `clips`, a folder's video clips are found too.
+    """
     others: Counter[str] = Counter()
 
     def files_of(path: str) -> Iterator[str]:
         if not Path(path).is_dir():
             yield path
             return
-        found = {file: is_photo(file) for file in files_in(Path(path))}
+        found = {f: is_photo(f) or (clips and is_clip(f)) for f in files_in(Path(path))}
         kinds = Counter(kind_of(file) for file, wanted in found.items() if not wanted)
         if not any(found.values()):
             raise FileNotFoundError(f"There are no photos in {path}. {passed_over(kinds)}".strip())
@@ -103,4 +124,4 @@ def passed_over(kinds: Counter[str]) -> str:
 
 
 def exists(photo: str | os.PathLike[str]) -> bool:
-    return Path(file_and_page(photo)[0]).exists()
+    return Path(file_and_time(file_and_page(photo)[0])[0]).exists()

@@ -2,43 +2,52 @@
 
 import json
 import re
+import struct
 import sys
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from pathlib import Path
+from xml.etree import ElementTree
 
 from modeling_quanet.prompts_quanet import category_of
 
-from .coco import is_coco, read_coco
-from .dotdotgoose import read_project
+from . import documents, markup, viewers
+from .coco import coco
 from .names import PhotoIndex, parts_of, split_of
 from .rows import Labelled
+from .sheets import MissingPhotosError, Sheet, placed, split_in
 from .tables import read_table, table_in
 from .yolo import read_yolo, yolo_settings
 
 TABLES, DOCUMENTS = (".csv", ".tsv"), (".json", ".pnt")
-OTHER_TOOLS = (".xml", ".roi", ".jsonl", ".ndjson")
+SUFFIXES = (*TABLES, *DOCUMENTS, ".xml", ".roi", ".zip", ".jsonl", ".ndjson")
 LAYOUTS = (
-    "a CSV with image, label, x, y or with image, label, count; COCO JSON; a YOLO folder; a "
-    "DotDotGoose project; SPLIT/metadata.jsonl; or a published benchmark's own"
+    "a CSV with image, label, x, y or with image, label, count; COCO, YOLO or Pascal VOC; the "
+    "files of CVAT, Label Studio, LabelMe, DotDotGoose, ImageJ or napari; SPLIT/metadata.jsonl; "
+    "or a published benchmark's own"
 )
 
 
 def labels_in(folder: Path, split: str) -> list[Labelled]:
     index = PhotoIndex(folder)
     found: list[Labelled] = []
-    unknown = []
+    unknown, lacking = [], []
     if settings := yolo_settings(index):
         found += read_yolo(settings, index)
     for path in index.others:
-        if path.suffix.lower() in (*TABLES, *DOCUMENTS, *OTHER_TOOLS) and path.name[0] != "~":
+        if path.suffix.lower() in SUFFIXES and path.name[0] != "~":
             try:
                 if (labels := read_file(path, index)) is None:
                     unknown.append(path)
-                found += list(labels or ())
-            except ValueError:  # a data set often comes without the photos of some split
+                found += labels or ()
+            except MissingPhotosError as error:  # a data set often lacks those of some split
+                lacking += error.lacking
+                found += error.found
+            except ValueError:
                 if path.suffix.lower() != ".json" or split_of(path, folder) == split:
                     raise
+    if lacking := [each for each in lacking if not found or split_in(*each, folder) == split]:
+        raise MissingPhotosError(folder, lacking)
     if not settings:
         stems = {photo.stem for photo in index.photos}
         unknown += [path for path in index.others if path.suffix == ".txt" and path.stem in stems]
@@ -63,20 +72,44 @@ def labels_in(folder: Path, split: str) -> list[Labelled]:
     return [each for each in chosen.values() if each.split == split]
 
 
-def read_file(path: Path, index: PhotoIndex) -> Iterator[Labelled] | None:
+def read_file(path: Path, index: PhotoIndex) -> list[Labelled] | None:
     """The labels in a file, or None if it has no known layout."""
-    if path.suffix.lower() in TABLES:
-        return read_table(table, index) if (table := table_in(path)) else None
-    if path.suffix.lower() not in DOCUMENTS:
-        return None
+    if path.suffix.lower() in TABLES and not viewers.is_napari(path):
+        return list(read_table(table, index)) if (table := table_in(path)) else None
     try:
-        document = json.loads(path.read_bytes())
-    except ValueError as error:
+        sheets = sheets_in(path)
+        is_project = path.suffix.lower() == ".pnt"
+        return None if sheets is None else placed(path, sheets, index, yields=is_project)
+    except MissingPhotosError:
+        raise
+    except KeyError as error:
+        raise ValueError(f"{path}: {error} is missing.") from error
+    except json.JSONDecodeError as error:
         raise ValueError(f"{path} is not valid JSON: {error}.") from error
-    if is_coco(document):
-        return read_coco(path, document, index)
-    is_project = isinstance(document, dict) and {"classes", "points"} <= document.keys()
-    return read_project(path, document, index) if is_project else None
+    except (ValueError, TypeError, AttributeError, OSError, SyntaxError, struct.error) as error:
+        raise ValueError(f"{path}: {str(error).rstrip('.')}.") from error
+
+
+def sheets_in(path: Path) -> Iterator[Sheet] | None:
+    match path.suffix.lower():
+        case ".csv":
+            return viewers.napari(path)
+        case ".roi" | ".zip":
+            return viewers.imagej(path) if viewers.holds_rois(path) else iter(())
+        case ".xml":
+            root = ElementTree.fromstring(path.read_bytes())
+            return markup.READERS[root.tag](root) if root.tag in markup.READERS else None
+        case ".json" | ".pnt":
+            match document := json.loads(path.read_bytes()):
+                case {"images": _, "annotations": _, "categories": _}:
+                    return coco(document)
+                case {"classes": _, "points": _}:
+                    return documents.dotdotgoose(document)
+                case {"shapes": _, "imagePath": _}:
+                    return documents.labelme(document)
+                case [{"data": dict()}, *_]:
+                    return documents.label_studio(document)
+    return None
 
 
 def concerns(path: Path, index: PhotoIndex) -> bool:

@@ -12,10 +12,10 @@ from pathlib import Path
 from modeling_quanet.prompts_quanet import category_of
 from subitize.counting.photo import upright_size, viewing_turn
 
-from .dotdotgoose import upright_point
 from .names import PhotoIndex, text_of
 from .rows import Json, Labelled, checked_label, photo_row
 from .spreadsheets import unquoted
+from .turns import upright
 
 COLUMNS = {
     "image": ("image", "photo", "file", "filename", "imagename"),
@@ -23,6 +23,7 @@ COLUMNS = {
     "x": ("x",),
     "y": ("y",),
     "count": ("count",),
+    "checked": ("checked",),
 }
 UNNAMED = "objects"  # the label of a table with no label column
 NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)(e[+-]?\d{1,2})?", re.IGNORECASE)
@@ -48,6 +49,10 @@ def read_table(table: Table, index: PhotoIndex) -> Iterator[Labelled]:
     for line, cells in table.records:
         try:
             photo = index.find(unquoted(cells["image"]), path)
+            if len(index.pages.get(photo, ())) > 1:
+                raise ValueError(
+                    f"{photo.name} has several pages; name one, as in {photo.name}#page=1"
+                )
             label, kinds = unquoted(cells.get("label", UNNAMED)), found[photo]
             if not label and not any(cells.get(k, "").strip("0") for k in ("x", "y", "count")):
                 continue  # a photo of nothing
@@ -132,7 +137,7 @@ def count_of(cell: str, commas: bool) -> int:
 
 
 def point_of(cells: dict[str, str], size: tuple[int, int], turn: int) -> list[float]:
-    point = upright_point(number_of(cells["x"], "x"), number_of(cells["y"], "y"), size, turn)
+    point = upright([number_of(cells[axis], axis) for axis in "xy"], size, turn).tolist()
     if any(not -SLACK <= at / side <= 1 + SLACK for at, side in zip(point, size, strict=True)):
         raise ValueError(
             f"the point {point[0]:g}, {point[1]:g} is outside the photo, which is "

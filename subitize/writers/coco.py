@@ -1,20 +1,21 @@
-"""Points as COCO JSON."""
+"""Objects as COCO JSON."""
 
 import json
 import tempfile
+from itertools import chain
 from typing import TYPE_CHECKING
 
 from subitize.data.folders import identity
 from subitize.data.rows import Json
 
-from .base import Writer, points_of
+from .base import Writer, objects_of, replace_whole
 
 if TYPE_CHECKING:
     from subitize.counting.result import CountResult
 
 
 class CocoWriter(Writer):
-    """Each object is one keypoint and a box of no size. The file is replaced whole, on closing."""
+    """Each object has a box, a score and one keypoint. The file is replaced whole, on closing."""
 
     def _open(self) -> None:
         self.spool = tempfile.TemporaryFile("w+", encoding="utf-8")  # noqa: SIM115
@@ -46,15 +47,22 @@ class CocoWriter(Writer):
         self.spool.write(text)
 
     def _write(self, name: str, result: CountResult) -> None:
-        points, (width, height) = points_of(result), result.image.size
+        objects, (width, height) = objects_of(result), result.image.size
         new = {"id": len(self.images) + 1, "file_name": name, "width": width, "height": height}
         image = self.images.setdefault(identity(name), new | {"counts": {}})
         category = self.categories.setdefault(result.prompt, len(self.categories) + 1)
-        shared = {"image_id": image["id"], "category_id": category, "area": 0, "iscrowd": 0}
-        dots = [
-            {"bbox": [x, y, 0, 0], "keypoints": [x, y, 2], "num_keypoints": 1} for x, y in points
-        ]
-        self._annotate([shared | dot for dot in dots])
+        shared = {
+            "image_id": image["id"],
+            "category_id": category,
+            "iscrowd": 0,
+            "num_keypoints": 1,
+        }
+        annotations = []
+        for x, y, left, top, right, bottom, score in objects:
+            box = [left, top, round(right - left, 1), round(bottom - top, 1)]
+            own = {"bbox": box, "area": round(box[2] * box[3], 1), "keypoints": [x, y, 2]}
+            annotations.append(shared | own | {"score": score})
+        self._annotate(annotations)
         image["counts"][result.prompt] = round(result.count, 3)
         self.changed = True
 
@@ -67,10 +75,9 @@ class CocoWriter(Writer):
             for k, i in self.categories.items()
         ]
         head = {"info": {}, "images": list(self.images.values()), "categories": categories}
-        partial = self.path.with_name(f".{self.path.name}.partial")
-        with self.spool, partial.open("w", encoding="utf-8") as file:
-            file.write(json.dumps(head)[:-1] + ', "annotations": [')
+        with self.spool:
             self.spool.seek(0)
-            file.writelines(iter(lambda: self.spool.read(2**20), ""))
-            file.write("]}\n")
-        partial.replace(self.path)
+            rest = iter(lambda: self.spool.read(2**20), "")
+            replace_whole(
+                self.path, chain([json.dumps(head)[:-1], ', "annotations": ['], rest, "]}\n")
+            )

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from subitize.data.spreadsheets import as_text
 
 DELIMITERS = ",;\t"
+OPTIONAL = {"low", "high", "doubt"}
 
 
 @dataclass(frozen=True)
@@ -16,7 +17,8 @@ class Form:
     delimiter: str = ","
     decimal: str = "."
     newline: str = "\r\n"
-    places: tuple[int, ...] | None = None  # of our columns, among others that a user added
+    # Of our columns, among others that a user added; -1 for one that the table does not have.
+    places: tuple[int, ...] | None = None
 
     def line(self, row: Iterable[object]) -> str:
         """Text is quoted where any spreadsheet might split it, as one set to semicolons would."""
@@ -44,13 +46,14 @@ def csv_bytes(rows: Iterable[Iterable[object]], form: Form | None = None) -> byt
 
 
 def form_of(text: str, columns: Sequence[str]) -> Form | None:
-    """The form of a table whose first line names these columns, or None if it does not."""
+    """The form of a table whose first line names these columns, or all but `OPTIONAL` ones."""
     header, newline = (*re.split(r"(\r\n|\n|\r)", text, maxsplit=1), "\r\n")[:2]
     for delimiter in DELIMITERS:
         names = [name.strip().lower() for name in next(csv.reader([header], delimiter=delimiter))]
-        if set(columns) <= set(names):
+        if set(columns) - OPTIONAL <= set(names):
             number = rf'(?:^|{delimiter})"?\d+([.,])\d+"?(?:{delimiter}|\r|$)'
             marks = re.search(number, text, re.MULTILINE) if delimiter != "," else None
             decimal = marks[1] if marks else "," if delimiter == ";" else "."
-            return Form(delimiter, decimal, newline, tuple(map(names.index, columns)))
+            places = tuple(names.index(each) if each in names else -1 for each in columns)
+            return Form(delimiter, decimal, newline, places)
     return None

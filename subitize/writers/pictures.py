@@ -1,6 +1,7 @@
 """Results drawn on their photos."""
 
 import re
+from collections.abc import Sequence
 from itertools import count
 from os import PathLike
 from pathlib import Path
@@ -13,15 +14,21 @@ if TYPE_CHECKING:
 
 
 def save_overlay(
-    folder: str | PathLike[str], name: str | PathLike[str], result: CountResult
+    folder: str | PathLike[str],
+    name: str | PathLike[str],
+    result: CountResult | Sequence[CountResult],
+    density: bool = False,
 ) -> Path:
-    """Save the picture under a name that no file has yet, such as apples.jpg.red-apples.jpg."""
+    """Save one photo's picture under a new name, such as apples.jpg.red-apples.jpg."""
+    from subitize.counting.result import Results  # its libraries would slow `subitize --help`
+
+    results = Results(result if isinstance(result, Sequence) else [result])
     stem, words = (
         re.sub(r"[^\w.]+", "-", text).encode()[:100].decode(errors="ignore").strip("-.")
-        for text in (Path(name).name, result.prompt)
+        for text in (Path(name).name, " ".join(each.prompt for each in results))
     )
     Path(folder).mkdir(parents=True, exist_ok=True)
     paths = (Path(folder, f"{stem}.{words}{f'.{n}' if n > 1 else ''}.jpg") for n in count(1))
     path = next(path for path in paths if not path.exists())
-    result.overlay().save(path, quality=90, comment=OVERLAY_MARK)
+    results.overlay(density=density).save(path, quality=90, comment=OVERLAY_MARK)
     return path

@@ -1,9 +1,12 @@
 """Counts and points as CSV."""
 
 from collections.abc import Iterable, Sequence
+from os import PathLike
 from typing import TYPE_CHECKING
 
-from .base import Writer, points_of
+from subitize.counting.pages import file_and_time
+
+from .base import Writer, objects_of
 from .earlier import Earlier, Key, earlier_table
 from .forms import Form, csv_bytes
 
@@ -15,6 +18,16 @@ class CsvWriter(Writer):
     """A table whose first two columns name the photo and the prompt."""
 
     columns: Sequence[str]
+
+    def __init__(
+        self,
+        path: str | PathLike[str],
+        overwrite: bool = False,
+        resume: bool = False,
+        extra: Sequence[str] = (),
+    ) -> None:
+        self.columns = (*self.columns, *extra)
+        super().__init__(path, overwrite, resume)
 
     def _open(self) -> None:
         header, new = csv_bytes([self.columns]), not self.path.exists()
@@ -60,8 +73,15 @@ class CsvWriter(Writer):
     def _write(self, name: str, result: CountResult) -> None:
         self.write_rows(self.rows_of(name, result), (name, result.prompt))
 
+    def rows_of(self, name: str, result: CountResult) -> list[list[object]]:
+        if result.zones and "count" in self.columns and "zone" not in self.columns:
+            raise ValueError('This result has zones. Make its table with extra=["zone"].')
+        return [
+            [each.get(column) for column in self.columns] for each in self.records(name, result)
+        ]
+
     @staticmethod
-    def rows_of(name: str, result: CountResult) -> list[list[object]]:
+    def records(name: str, result: CountResult) -> list[dict[str, object]]:
         raise NotImplementedError
 
     def close(self) -> None:
@@ -69,11 +89,19 @@ class CsvWriter(Writer):
 
 
 class CountsWriter(CsvWriter):
-    columns = ("image", "prompt", "count")
+    """A row for each result, or for each of its zones. `extra` may be time, zone and checked."""
+
+    columns = ("image", "prompt", "count", "low", "high", "doubt")
 
     @staticmethod
-    def rows_of(name: str, result: CountResult) -> list[list[object]]:
-        return [[name, result.prompt, round(result.count, 3)]]
+    def records(name: str, result: CountResult) -> list[dict[str, object]]:
+        shared = {"image": name, "prompt": result.prompt, "time": file_and_time(name)[1]}
+        return [
+            shared
+            | {"count": round(each.count, 3), "low": each.range[0], "high": each.range[1]}
+            | {"doubt": each.doubt, "zone": zone, "checked": "yes" if each.checked else "no"}
+            for zone, each in result.by_zone()
+        ]
 
 
 class PointsWriter(CsvWriter):
@@ -82,6 +110,10 @@ class PointsWriter(CsvWriter):
     columns = ("image", "label", "x", "y")
 
     @staticmethod
-    def rows_of(name: str, result: CountResult) -> list[list[object]]:
-        places: Sequence[Sequence[float | None]] = points_of(result) or [[None, None]]
-        return [[name, result.prompt, *xy] for xy in places]
+    def records(name: str, result: CountResult) -> list[dict[str, object]]:
+        shared = {
+            "image": name,
+            "label": result.prompt,
+            "checked": "yes" if result.checked else "no",
+        }
+        return [shared | {"x": x, "y": y} for x, y, *_ in objects_of(result)] or [{**shared}]

@@ -1,6 +1,5 @@
 """The command line, with the shipped weights."""
 
-import csv
 import json
 import os
 import shutil
@@ -10,37 +9,20 @@ import sys
 
 import numpy as np
 import pytest
+from conftest import rows
 from PIL import Image
 from tqdm import tqdm
 
 import subitize
-from subitize import cli
 from subitize.data.readers import read
-
-
-@pytest.fixture
-def run(counter, monkeypatch, capsys, tmp_path):
-    monkeypatch.setattr(subitize, "load", lambda *_, **__: counter)
-    monkeypatch.chdir(tmp_path)
-
-    def run(*arguments):
-        monkeypatch.setattr(sys, "argv", ["subitize", *map(str, arguments)])
-        with pytest.raises(SystemExit) as stop:
-            cli.main()
-        return stop.value.code, *capsys.readouterr()
-
-    return run
-
-
-def rows(path):
-    return list(csv.DictReader(path.read_text("utf-8-sig").splitlines()))
 
 
 def test_json_has_the_librarys_count(run, counter, coins_file):
     code, out, _ = run("count", coins_file, "--prompt", "coins", "--prompt", "horses", "--json")
     first, second = map(json.loads, out.splitlines())
-    expected = pytest.approx(counter(coins_file, prompt="coins").count, abs=1e-3)
-    assert (code, first) == (0, {"image": str(coins_file), "prompt": "coins", "count": expected})
+    result = counter(coins_file, prompt="coins")
+    doubts = {"low": result.range[0], "high": result.range[1], "doubt": result.doubt}
+    assert (code, first) == (0, {"image": str(coins_file), "prompt": "coins", "count": 24} | doubts)
     assert second["prompt"] == "horses"
 
 
@@ -202,3 +184,27 @@ def test_a_closed_terminal_and_a_narrow_encoding_lose_nothing(coins, tmp_path):
 def test_help_does_not_import_torch():
     code = "import sys, subitize.cli; sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+def test_zones_that_tile_a_photo_add_up_to_its_total(run, coins_file):
+    zones = "--zone", "top=0,0,384,90", "--zone", "=rest=0,90,384,90,384,303,0,303"
+    _, out, _ = run("count", coins_file, "-p", "coins", *zones, "--json", "--csv", "zones.csv")
+    found = [(row["zone"], row["count"]) for row in map(json.loads, out.splitlines())]
+    assert found == [("top", 6), ("=rest", 18)]
+    assert [(row["zone"], row["count"]) for row in rows("zones.csv")] == [
+        ("top", "6.0"),
+        ("'=rest", "18.0"),
+    ]
+    assert "name of its own" in run("count", coins_file, "-p", "coins", "--zone", "0,0,9,9")[0]
+
+
+def test_a_folder_ends_with_the_counts_to_check(run, coins, tmp_path):
+    (tmp_path / "in").mkdir()
+    coins.save(tmp_path / "in" / "full.png")
+    Image.new("RGB", (90, 90)).save(tmp_path / "in" / "blank.png")
+    _, _, err = run("count", "in", "-p", "horses", "--csv", "out.csv")
+    assert "Check 1 of the 2 counts:\n  in/full.png: 0 horses" in err
+    blank, full = rows("out.csv")
+    assert (blank["high"], blank["doubt"]) == ("0", "")
+    assert full["doubt"].startswith("Nothing matched 'horses', but the photo is full of one thing")
+    assert int(full["low"]) == 0 and 20 < int(full["high"]) < 28

@@ -1,18 +1,13 @@
 """Tables that were edited, saved by a spreadsheet or cut short, and are then continued."""
 
-import numpy as np
 import pytest
-from PIL import Image
+from conftest import result_of
 
-from subitize.counting.result import CountResult
 from subitize.writers import CountsWriter, PointsWriter
 
-BOXES = np.float32([[1, 1, 4, 4], [10, 1, 13, 5]])
 
-
-def result(prompt="eggs"):
-    found = np.zeros((2, 2), np.float32), BOXES, np.ones(2, np.float32)
-    return CountResult.of(prompt, Image.new("RGB", (20, 20)), found, True, None)
+def result():
+    return result_of([[1, 1, 4, 4], [10, 1, 13, 5]], doubt="Check, or do not.")
 
 
 def continued(kind, path, names=("in/a.jpg", "in/b.jpg")):
@@ -63,10 +58,19 @@ def test_a_table_that_is_not_utf8_is_refused_untouched(tmp_path, encoding):
     assert path.read_bytes() == saved
 
 
-def test_a_row_that_a_crash_cut_short_anywhere_is_redone(tmp_path):
+@pytest.mark.parametrize("last", ["in/a.jpg,eggs,7,1,4,", "in/a.jpg,eggs,7"])
+def test_an_edited_last_count_with_no_newline_is_kept(tmp_path, last):
+    saved = f"image,prompt,count,low,high,doubt\n{last}"
+    (path := tmp_path / "counts.csv").write_text(saved)
+    added = '\nin/b.jpg,eggs,2.0,1,4,"Check, or do not."\n'
+    assert continued(CountsWriter, path).decode() == saved + added
+
+
+@pytest.mark.parametrize("kind", [PointsWriter, CountsWriter])
+def test_a_row_that_a_crash_cut_short_anywhere_is_redone(tmp_path, kind):
     path, names = tmp_path / "points.csv", ("in/a.jpg", "in/é.jpg")
-    whole = continued(PointsWriter, path, names)
+    whole = continued(kind, path, names)
     within_rows = [n for n in range(1, len(whole)) if not {*whole[n - 1 : n + 1]} & {*b"\r\n"}]
     for end in within_rows:
         path.write_bytes(whole[:end])
-        assert continued(PointsWriter, path, names) == whole, end
+        assert continued(kind, path, names) == whole, end

@@ -1,0 +1,1 @@
+"""Frames of clips, and the objects that cross a line in them."""
