@@ -1,4 +1,4 @@
-"""The web page: a photo and a prompt in, the count and its picture out."""
+"""The web page: count, check, click to correct, and count the rest."""
 
 from typing import Any
 
@@ -7,10 +7,9 @@ import gradio as gr
 from subitize import load
 from subitize.counting.pipeline import ObjectCountingPipeline
 
-from .page import CSS, build
+from .page import WEB, build
 from .service import OnGpu, Service
-
-LARGEST_UPLOAD = "100mb"
+from .uploads import LARGEST_UPLOAD
 
 
 def serve(
@@ -21,7 +20,7 @@ def serve(
     page.launch(
         max_file_size=LARGEST_UPLOAD,
         theme=gr.themes.Soft(font=["system-ui", "sans-serif"], font_mono=["monospace"]),
-        css=CSS,
+        css_paths=WEB / "page.css",
         **options,
     )
     return page
