@@ -101,8 +101,11 @@ def write_clip(path, frames, times, rotation=0, codec="libx264"):
     """A clip whose frames start at these seconds."""
     with av.open(str(path), "w", options={"movflags": "faststart"}) as clip:
         stream = clip.add_stream(codec, 25, {"x265-params": "log-level=none", "bf": "0"})
-        (stream.width, stream.height), stream.time_base = frames[0].size, Fraction(1, 1000)
-        stream.codec_context.time_base = Fraction(1, 1000)
+        (stream.cctx.width, stream.cctx.height), stream.time_base = (
+            frames[0].size,
+            Fraction(1, 1000),
+        )
+        stream.cctx.time_base = Fraction(1, 1000)
         if rotation:
             stream.set_display_rotation(rotation)
         for image, time in zip(frames, times, strict=True):

@@ -20,7 +20,8 @@ def serve(
     page.launch(
         max_file_size=LARGEST_UPLOAD,
         theme=gr.themes.Soft(font=["system-ui", "sans-serif"], font_mono=["monospace"]),
-        css_paths=WEB / "page.css",
+        # As `css`, Gradio would rewrite it and lose its nested rules.
+        head=f"<style>{(WEB / 'page.css').read_text('utf-8')}</style>",
         **options,
     )
     return page

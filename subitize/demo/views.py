@@ -60,7 +60,7 @@ def state_of(workspace: Workspace, known: list[int]) -> Json:
         "model": workspace.model,
         "lesson": workspace.lesson,
         "rows": [row_of(each) for each in entries],
-        "thumbnails": {e.id: address_of(e.thumbnail) for e in entries if e.id not in known},
+        "thumbnails": {str(e.id): address_of(e.thumbnail) for e in entries if e.id not in known},
     }
 
 

@@ -74,7 +74,7 @@ def frames_of(path: str | os.PathLike[str], every: float) -> Iterator[tuple[floa
 def shown_until(container: InputContainer) -> Iterator[tuple[av.VideoFrame, float]]:
     """Each frame, and the time from the clip's start at which the next one replaces it."""
     stream = container.streams.video[0]
-    check_size(stream.width, stream.height)
+    check_size(stream.cctx.width, stream.cctx.height)
     usual, last, start, time = 1 / float(stream.guessed_rate or 25), None, None, 0.0
     for frame in container.decode(stream):
         start = (frame.time or 0) if start is None else start

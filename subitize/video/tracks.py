@@ -73,7 +73,7 @@ def recorded(
     Path(path).parent.mkdir(parents=True, exist_ok=True)
     with Path(path).open("wb") as file, av.open(file, "w", "mp4") as clip:
         stream = clip.add_stream("libx264", Fraction(1 / every).limit_denominator(1000))
-        stream.width, stream.height = (side + side % 2 for side in first.image.size)
+        stream.cctx.width, stream.cctx.height = (side + side % 2 for side in first.image.size)
         try:
             for moment in chain([first], moments):
                 scene = np.asarray(moment.image)[..., ::-1].copy()

@@ -189,11 +189,8 @@ def test_two_files_that_label_one_photo_are_both_named(folder, name, text):
 @pytest.mark.parametrize(
     ("name", "text"),
     [
-        (
-            "project.json",
-            '[{"data": {"image": "/data/upload/1/4f3a-none.JPG"}, "annotations": []}]',
-        ),
-        ("none.xml", "<annotation/>"),
+        ("project.json", '[{"image": "/data/upload/1/4f3a-none.JPG", "label": []}]'),
+        ("none.xml", "<regions/>"),
         ("dots.csv", "picture,across,down\nnone.JPG,1,2\n"),
     ],
 )

@@ -24,9 +24,11 @@ def test_the_report_totals_the_counts_and_shows_the_doubtful_first(tmp_path):
         page.goto((tmp_path / "report.html").as_uri())
         table = [line.split("\t") for line in page.locator("tr").all_inner_texts()]
         assert [EVIL, "4", "2 to 8", "2.0", "2", "1"] in table
-        assert {
-            r[0]: r[2] for r in table if len(r) == 7 and r[1] == EVIL
-        } == {"a": "3", "b": "1", "left": "2"}
+        assert {r[0]: r[2] for r in table if len(r) == 7 and r[1] == EVIL} == {
+            "a": "3",
+            "b": "1",
+            "left": "2",
+        }
         assert ["a/2.jpg", "It is damaged."] in table and ["Names", EVIL] in table
         assert page.locator("figure b").all_text_contents() == [f"b/{EVIL}", "a/1.jpg"]
         assert page.locator("img").count() == 2

@@ -26,7 +26,7 @@ class Editor {
     const sprite = new OffscreenCanvas(32, 32);
     const context = sprite.getContext("2d");
     context.fillStyle = context.createRadialGradient(16, 16, 0, 16, 16, 16);
-    ["#fde047b0", "#f43f5e80", "#5b21b600"].forEach((colour, i) => context.fillStyle.addColorStop(i / 2, colour));
+    ["#fde047e0", "#f43f5ea0", "#5b21b600"].forEach((colour, i) => context.fillStyle.addColorStop(i / 2, colour));
     context.fillRect(0, 0, 32, 32);
     return sprite.transferToImageBitmap();
   }
@@ -124,7 +124,7 @@ class Editor {
     if (this.picture) context.drawImage(this.picture, 0, 0, ...this.viewport.size);
     for (const name of this.density ? this.names : []) {
       for (const dot of this.dots(name)) {
-        const [[x, y], side] = [centre(dot), Math.max(sideOf(dot), 14 * pixel)];
+        const [[x, y], side] = [centre(dot), Math.max(1.3 * sideOf(dot), 14 * pixel)];
         context.drawImage(this.#glow, x - side / 2, y - side / 2, side, side);
       }
     }
