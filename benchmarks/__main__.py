@@ -1,10 +1,11 @@
-"""Prints a table of timings. DATA holds FSC147/ and ShanghaiTech/."""
+"""Prints a table of timings. DATA holds FSC147/, ShanghaiTech/ and wild/."""
 
 import argparse
 import shutil
 import tempfile
 import time
 from collections.abc import Iterator
+from functools import partial
 from itertools import cycle, islice
 from pathlib import Path
 
@@ -19,6 +20,8 @@ from subitize.data.readers import read
 
 from .baselines import CrowdCLIPBaseline, QUANetBaseline
 from .measure import machine, process, seconds
+from .page import page_timings
+from .teaching import taught_from
 
 Line = tuple[str, str, str]  # the task, ours, and what it is compared with
 OTHER_PROMPTS = ["apples", "birds", "bottles", "cars", "chairs", "coins", "cups", "people", "shoes"]
@@ -31,7 +34,7 @@ def compared(task: str, ours: float, baseline: float) -> Line:
 
 class Benchmarks:
     def __init__(self, data: Path, scratch: Path, every: int) -> None:
-        self.data, self.scratch = data, scratch
+        self.data, self.scratch, self.every = data, scratch, every
         rows = list(read(str(data / "FSC147"), "validation"))
         cases = [(Path(r["image"]["path"]), r["objects"][0]["label"]) for r in rows]
         order = np.argsort([row["objects"][0]["count"] for row in rows], kind="stable")
@@ -90,7 +93,29 @@ class Benchmarks:
             yield f"Exported package, {name} photo", f"{seconds(package, *case):.2f} s", ""
             yield f"Demo API, {name} photo", f"{seconds(api, *case):.2f} s", ""
         yield "Demo API, a new prompt on that photo", f"{seconds(api, case[0], 'things'):.2f} s", ""
+        name, click = page_timings(str(page.local_url), *case, self.scratch / "dots.csv")
+        yield "Demo page, a new name on an open 12 MP photo", f"{name:.2f} s", ""
+        yield "Demo page, a click among 2,000 dots on it", f"{click:.3f} s", ""
         page.close(verbose=False)
+
+    def wild(self) -> Iterator[Line]:
+        photos = read(str(self.data / "wild"), "validation")
+        kinds = [(row["image"]["path"], row["objects"][0]) for row in list(photos)[:: self.every]]
+        named = [seconds(self.counter, path, each["label"]) for path, each in kinds]
+        shown = [
+            seconds(partial(self.counter, path, examples=each["boxes"][:3]))
+            for path, each in kinds
+            if each["boxes"]
+        ]
+        for how, times in (("name", named), ("three boxes", shown)):
+            figures = f"{np.mean(times):.2f} s, at most {max(times):.1f} s"
+            yield f"QUANet, mean of {len(times)} `wild` photos, by {how}", figures, ""
+        three = photos.select(range(len(photos) - 3, len(photos)))
+        yield (
+            "Teaching from three of them",
+            f"{seconds(taught_from, self.counter, three):.0f} s",
+            "",
+        )
 
     def commands(self) -> Iterator[Line]:
         yield "`subitize --help`", f"{process('-m', 'subitize', '--help', repeats=3)[0]:.2f} s", ""
@@ -137,11 +162,11 @@ class Benchmarks:
 
 
 def main() -> None:
-    parts = ["quanet", "declip", "interfaces", "commands", "throughput", "training"]
+    parts = ["quanet", "wild", "declip", "interfaces", "commands", "throughput", "training"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
     parser.add_argument("--only", nargs="+", choices=parts, default=parts)
-    parser.add_argument("--every", type=int, default=1, help="take every n-th FSC-147 photo")
+    parser.add_argument("--every", type=int, default=1, help="take every n-th photo")
     options = parser.parse_args()
     device = torch.cuda.get_device_name() if torch.cuda.is_available() else "no GPU"
     print(f"{machine()}, {device}, torch {torch.__version__}\n")

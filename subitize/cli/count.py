@@ -11,7 +11,7 @@ import typer
 from tqdm import tqdm
 from typer import Argument, Option
 
-from subitize import writers
+from subitize import __version__, writers
 from subitize.data.folders import exists, find_photos, is_clip, passed_over
 from subitize.writers.base import NO_POINTS, Writer, require_new
 
@@ -82,6 +82,7 @@ def count(
     zones, timed = zones_of(zone or []), any(map(is_clip, photos))
     every = EVERY if every is None else every
     settings = {
+        "subitize": __version__,
         **{"Model": Path(model).name, "Names": prompt, "Left out": exclude, "Examples": example},
         **{"Region": region, "Zones": zone, "Seconds between frames": timed and every},
         "Arithmetic": "float32" if exact else "the device's fastest",

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
+from subitize import __version__
 from subitize.counting.pages import file_and_time
 from subitize.counting.photo import open_photo
 from subitize.counting.result import CountResult
@@ -41,7 +42,12 @@ def write_download(workspace: Workspace, kind: str, folder: Path) -> Path:
         shutil.rmtree(folder / "pictures")
     elif kind == "report":
         model = MODELS[workspace.model] + f". {workspace.lesson}" * is_taught(workspace)
-        settings = {"Model": model, "Names": workspace.names, "Left out": workspace.exclude}
+        settings = {
+            "subitize": __version__,
+            "Model": model,
+            "Names": workspace.names,
+            "Left out": workspace.exclude,
+        }
         with ReportWriter(path, settings=settings) as report:
             for entry, results in with_photos(counted):
                 for result in results:

@@ -11,7 +11,6 @@ from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-import subitize
 from subitize.counting.pages import file_and_page, file_and_time
 
 from .base import Writer, replace_whole
@@ -59,7 +58,7 @@ class ReportWriter(Writer):
         resume: bool = False,
         settings: Mapping[str, object] | None = None,
     ) -> None:
-        self.settings = {"subitize": subitize.__version__, "Date": date.today(), **(settings or {})}
+        self.settings = {"Date": date.today(), **(settings or {})}
         super().__init__(path, overwrite, resume)
 
     def _open(self) -> None:
