@@ -93,8 +93,8 @@ class Benchmarks:
             yield f"Exported package, {name} photo", f"{seconds(package, *case):.2f} s", ""
             yield f"Demo API, {name} photo", f"{seconds(api, *case):.2f} s", ""
         yield "Demo API, a new prompt on that photo", f"{seconds(api, case[0], 'things'):.2f} s", ""
-        name, click = page_timings(str(page.local_url), *case, self.scratch / "dots.csv")
-        yield "Demo page, a new name on an open 12 MP photo", f"{name:.2f} s", ""
+        asking, click = page_timings(str(page.local_url), self.scratch / "dots.csv", *case)
+        yield "Demo page, a new name on an open 12 MP photo", f"{asking:.2f} s", ""
         yield "Demo page, a click among 2,000 dots on it", f"{click:.3f} s", ""
         page.close(verbose=False)
 

@@ -15,7 +15,7 @@ TIMER = """canvas => canvas.addEventListener("pointerup", (event) => {
 })"""
 
 
-def page_timings(address: str, photo: Path, prompt: str, table: Path) -> tuple[float, float]:
+def page_timings(address: str, table: Path, photo: Path, prompt: str) -> tuple[float, float]:
     """Median seconds for a new name on the open photo, and for a click among 2,000 dots.
 
     The photo is 4,000 x 3,000, and `table` is a path to write its dots to.
