@@ -23,6 +23,10 @@ import subitize
 from subitize import cli
 from subitize.counting.result import CountResult
 
+if workers := int(os.environ.get("PYTEST_XDIST_WORKER_COUNT", 0)):
+    # More threads than cores would spend most of their time waiting for each other.
+    torch.set_num_threads(threads := max(1, os.process_cpu_count() // workers))
+    os.environ |= dict.fromkeys(("OMP_NUM_THREADS", "LOKY_MAX_CPU_COUNT"), str(threads))
 settings.register_profile("seeded", derandomize=True, max_examples=40, deadline=None, database=None)
 settings.load_profile("seeded")
 

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import IO
 
-import cv2
 import numpy as np
+from imagecodecs import png_decode
 from PIL import ExifTags, Image, ImageFile, UnidentifiedImageError
 from pillow_heif import register_heif_opener
 from tifffile import TiffFile
@@ -115,10 +115,7 @@ def image_of(pixels: np.ndarray, orientation: int = 1) -> Image.Image:
 
 def deep_colour(file: IO[bytes]) -> np.ndarray:
     file.seek(0)
-    values = cv2.imdecode(np.frombuffer(file.read(), np.uint8), cv2.IMREAD_UNCHANGED)
-    if values is None:
-        raise ValueError("This 16-bit colour file cannot be decoded.")
-    return np.dstack([values[..., 2::-1], values[..., 3:]])
+    return np.asarray(png_decode(file.read()))
 
 
 def without_end_marker(file: IO[bytes]) -> Image.Image | None:

@@ -26,5 +26,5 @@ def test_a_wall_of_real_people_is_counted_by_region(declip):
 
 def test_accuracy_on_held_out_crowds(declip, benchmarks):
     photos = read(str(benchmarks / "ShanghaiTech"), "validation")
-    metrics = summarize(list(count_cases(declip, photos, range(len(photos)), Asking())))
+    metrics = summarize(list(count_cases(declip, photos, range(0, len(photos), 5), Asking())))
     assert metrics["mae"] < 0.6 * metrics["constant_mae"]

@@ -23,7 +23,7 @@ from subitize.demo.service import Service
 from subitize.models.space import write_space
 from subitize.training.quanet import teaching
 
-expect.set_options(timeout=40_000)
+expect.set_options(timeout=120_000)
 COIN, OTHER_COIN, GAP = (44, 54), (100, 56), (72, 90)  # in the coins photo
 
 

@@ -118,5 +118,5 @@ def test_a_batch_as_on_a_gpu_counts_as_single_photos_do(counter, coins, monkeypa
     predictor = counter.predictor()
     with fast_precision(counter.device):
         found = predictor.find([*map(predictor.encode, photos)], ["circles"], [], None)
-    counts = [crowd.sum() + len(boxes) for ((crowd, boxes, _),) in found]
+    counts = [crowd.sum() + len(boxes) for ((crowd, boxes, *_),) in found]
     assert counts == pytest.approx(singles, rel=0.01, abs=0.01)

@@ -14,7 +14,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 import subitize
 from modeling_quanet import QUANetModel
-from subitize.training import loop
+from subitize.training import command
 from subitize.training.run import RunFolder
 from subitize.training.settings import parse_settings
 
@@ -51,7 +51,7 @@ def flags(tiny_backbones, ball_folder, tmp_path):
 
 def train(arguments):
     settings = parse_settings(arguments)
-    loop.train(settings)
+    command.train(settings)
     return settings.output
 
 
