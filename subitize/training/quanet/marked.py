@@ -14,7 +14,7 @@ from modeling_quanet.prompts_quanet import category_of
 from subitize.counting.pipeline import ObjectCountingPipeline
 from subitize.counting.result import NO_POINTS, CountResult
 from subitize.data.readers import read
-from subitize.data.schema import Objects, objects_of, photo_of
+from subitize.data.schema import Objects, labels_by_source, objects_of, photo_of
 from subitize.training.task import sampled
 
 from .crops import reduced
@@ -36,9 +36,13 @@ def scenes_in(data: Marked) -> list[Scene]:
 def from_folder(folder: str | os.PathLike[str]) -> Iterable[Scene]:
     photos = read(os.fspath(folder), "train", announce=True)
     note_surplus(len(photos))
+    names = set().union(*labels_by_source(photos).values())
     for row in sampled(photos, MOST_PHOTOS):
         image, kinds = photo_of(row), objects_of(row)
-        if vague := [*row["uncounted"], *(each.label for each in kinds if not each.located)]:
+        if vague := [
+            *names.intersection(row["uncounted"]),
+            *(each.label for each in kinds if not each.located),
+        ]:
             raise ValueError(
                 f'{row["image"]["path"]} does not mark each of its "{vague[0]}". Teaching needs '
                 "their places. The finetune recipe can learn from counts alone."
