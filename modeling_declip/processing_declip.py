@@ -49,7 +49,7 @@ class DECLIPProcessor(PrivateByDefault, ProcessorMixin):
         zoom_above: float = 0,
         crops: int = 6,
         fixed_ranks: bool = True,
-        error_range: Sequence[float] = (0.6, 1.6),
+        error_range: Sequence[float] = (0.9, 1.6),
     ) -> None:
         super().__init__()
         self.tile_side = tile_side

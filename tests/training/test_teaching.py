@@ -1,11 +1,15 @@
 """Teaching the shipped model from a few marked photos."""
 
+import subprocess
+import sys
+
 import numpy as np
 import pytest
-from conftest import discs, jittered_grid
+from conftest import discs, jittered_grid, result_of
 from PIL import ImageDraw
 
 import subitize
+from subitize.models.onnx_export import save_onnx
 from subitize.training.quanet import teaching
 
 SIZE = 448, 336
@@ -70,6 +74,22 @@ def test_deleted_dots_teach_too_and_a_lesson_can_be_repeated(brief, counter):
     again = taught.teach([corrected(1)])
     assert len(again.model.config.lessons) == 1
     assert again(photo(9)[0], "balls").count == 14
+
+
+@pytest.mark.slow
+def test_a_taught_model_exports_with_its_lesson(brief, counter, tmp_path):
+    image, marks = tray(0)
+    taught = counter.teach(
+        [result_of(np.c_[xy - 20, xy + 20], k, image) for k, xy in marks.items()]
+    )
+    taught.save_pretrained(tmp_path / "package")
+    save_onnx(taught, tmp_path / "onnx")
+    image, marks = tray(9)
+    image.save(tmp_path / "tray.png")
+    for name, points in marks.items():
+        command = [sys.executable, "count.py", tmp_path / "tray.png", name]
+        assert float(subprocess.check_output(command, cwd=tmp_path / "onnx")) == len(points)
+    assert subitize.load(tmp_path / "package")(image, "quibs").count == len(marks["quibs"])
 
 
 def test_what_cannot_teach_is_refused(counter, declip, coins_file, tmp_path):
