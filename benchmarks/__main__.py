@@ -2,6 +2,8 @@
 
 import argparse
 import shutil
+import subprocess
+import sys
 import tempfile
 import time
 from collections.abc import Iterator
@@ -64,6 +66,15 @@ class Benchmarks:
                 ours = seconds(self.counter, path, prompts, repeats=3)
                 task = f"QUANet, {name} photo, {len(prompts)} prompt{'s' * (len(prompts) > 1)}"
                 yield compared(task, ours, seconds(baseline, path, prompts))
+        quiet = seconds(self.counter, *self.small, repeats=5)
+        with subprocess.Popen([sys.executable, "-c", "while True: pass"]) as busy:
+            beside = seconds(self.counter, *self.small, repeats=5)
+            busy.kill()
+        yield (
+            "QUANet, small photo, beside a busy program",
+            f"{beside:.3g} s",
+            f"alone: {quiet:.3g} s",
+        )
 
     def declip(self) -> Iterator[Line]:
         counter = subitize.load("declip")

@@ -1,6 +1,6 @@
 """Count whatever you name in a photo, and see where."""
 
-from os import PathLike
+import os
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -9,9 +9,14 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 __all__ = ["load"]
 
+# On Linux, PyTorch's threads wait for each other by spinning. Beside one busy program, the default
+# spin makes a count ten times slower. OpenMP reads this once, when PyTorch is imported.
+if "OMP_WAIT_POLICY" not in os.environ:
+    os.environ.setdefault("GOMP_SPINCOUNT", "1000")
+
 
 def load(
-    model: str | PathLike[str] = "quanet", device: str | None = None, exact: bool = False
+    model: str | os.PathLike[str] = "quanet", device: str | None = None, exact: bool = False
 ) -> ObjectCountingPipeline:
     """Load a counter: a shipped model's name, a model folder or a Hub id.
 
