@@ -50,10 +50,6 @@ class QUANetConfig(PreTrainedConfig):
     category_dropout: float = 0.5  # hides the text so that new words rest on grounding alone
     presence_threshold: float = 0.5  # a prompt with a lower probability counts 0
     photo_threshold: float | None = None  # but not if its cosine with the whole photo is above this
-    # No name is vetoed in a picture that one of these describes, to within the margin, as well as
-    # any reference word does. The image-text model does not know how things look in such pictures.
-    instruments: list[str] | tuple[str, ...] = ()
-    instrument_margin: float = 0.015
 
     # Parts that the paper does not have.
     object_head: bool = False

@@ -31,7 +31,6 @@ class Grounding(NamedTuple):
 
     presence: Tensor  # (B, P) logit that the photo holds it
     cosine: Tensor  # (B, P) of the prompt and the whole photo
-    foreign: Tensor  # (B,) whether it is an instrument's picture
     relevance: Tensor  # (B, P, N) logit that a token shows it
     guidance: Tensor  # (B, P, N, G) for the decoder
     exemplars: Tensor  # (B, P, K, N) weights over the tokens that show it best
@@ -67,7 +66,6 @@ class Grounder(nn.Module):
 
     words: Tensor
     typical: Tensor
-    instruments: Tensor | None
 
     def __init__(self, config: QUANetConfig, clip_width: int) -> None:
         super().__init__()
@@ -75,9 +73,6 @@ class Grounder(nn.Module):
         self.register_buffer("words", torch.zeros(config.reference_words, clip_width))
         # The mean patch and photo embeddings, which favour some words whatever a photo shows.
         self.register_buffer("typical", torch.zeros(2 * clip_width))
-        instruments = torch.zeros(len(config.instruments), clip_width)
-        self.register_buffer("instruments", instruments if config.instruments else None)
-        self.instrument_margin = config.instrument_margin
         self.embed = mlp(CUES, 2 * size, size)
         self.context_pool, self.presence_pool = SummaryPool(size), SummaryPool(size)
         self.context = nn.Linear(3 * size, size)
@@ -119,12 +114,6 @@ class Grounder(nn.Module):
         appearance, unit = appearance.to(scores.dtype), unit.to(scores.dtype)
         return Evidence(appearance, unit, rivals, meanings.view_as(unit))
 
-    def _is_foreign(self, evidence: Evidence) -> Tensor:
-        whole, best = evidence.views[:, 0, -1], evidence.rivals[:, 0, -1, 0] / 100
-        if self.instruments is None:
-            return torch.zeros_like(best, dtype=torch.bool)
-        return (whole @ self.instruments.T).amax(1) > best - self.instrument_margin
-
     def forward(self, evidence: Evidence, text: Tensor) -> Grounding:
         """Ground unit-length text embeddings (B, P, D)."""
         scores = 100 * torch.einsum("bnvd,bpd->bpnv", evidence.views, text)
@@ -151,7 +140,6 @@ class Grounder(nn.Module):
         return Grounding(
             presence=self.presence(self.presence_pool(hidden))[..., 0],
             cosine=scores[..., -1].float().mean(2) / 100,
-            foreign=self._is_foreign(evidence),
             relevance=relevance[..., 0],
             guidance=torch.cat([cues / 2, verdict / 2, 4 * verdict.sigmoid() - 2], dim=-1),
             exemplars=torch.cat([exemplars, (2 * verdict.mT).softmax(-1)], dim=2),

@@ -134,8 +134,6 @@ class QUANetModel(KeepsPipeline, PreTrainedModel, CountingLayers):
         elif isinstance(module, Grounder):
             initialization.zeros_(module.words)
             initialization.zeros_(module.typical)
-            if module.instruments is not None:
-                initialization.zeros_(module.instruments)
         elif isinstance(module, Recogniser):
             initialization.zeros_(module.words)
         else:
@@ -216,12 +214,10 @@ class QUANetModel(KeepsPipeline, PreTrainedModel, CountingLayers):
         return logits.sigmoid()
 
     def is_present(self, findings: Findings) -> Tensor | None:
-        """Yes or no (B, P). A prompt that describes the whole photo well is always present,
-        and so is any in an instrument's picture."""
+        """Yes or no (B, P). A prompt that describes the whole photo well is always present."""
         if (presence := self.presence(findings)) is None or findings.grounding is None:
             return None
         present = presence > self.config.presence_threshold
-        present = present | findings.grounding.foreign[:, None]
         if self.config.photo_threshold is None:
             return present
         return present | (findings.grounding.cosine > self.config.photo_threshold)

@@ -124,7 +124,21 @@ class Passes:
             figures = present.any(1), chance.amax(1), findings.grounding.cosine.amax(1)
             for job, row in zip(batch, torch.stack(figures, dim=1).tolist(), strict=True):
                 tiles[job.photo].append(row)
-        return {photo: Presence(*np.max(rows, axis=0).tolist()) for photo, rows in tiles.items()}
+        best = {photo: np.max(rows, axis=0).tolist() for photo, rows in tiles.items()}
+        return {
+            photo: Presence(bool(present) or self._is_from_instrument(photo), chance, cosine)
+            for photo, (present, chance, cosine) in best.items()
+        }
+
+    def _is_from_instrument(self, photo: EncodedPhoto) -> bool:
+        """The image-text model cannot tell what a microscope or a thermal camera shows."""
+        settings, grounder = self.processor, self.model.grounder
+        if not settings.instruments or grounder is None or photo.clip_features is None:
+            return False
+        whole = F.normalize(photo.clip_features[0, self.model.text.width :].mean((1, 2)), dim=0)
+        instruments = self.embed(settings.instruments, str)[0][:, 0]
+        best, everyday = ((each.float() * whole).sum(1) for each in (instruments, grounder.words))
+        return bool(best.max() > everyday.topk(3).values.mean() - settings.instrument_margin)
 
     def looks(self, photo: EncodedPhoto, tiles: Sequence[Tile], boxes: np.ndarray) -> Looks:
         """How the objects in boxes (E, 4) look, each in the tile that holds it best."""

@@ -39,6 +39,8 @@ class QUANetProcessor(PrivateByDefault, ProcessorMixin):
     - Objects with a spacing under `crowd_spacing` are counted by their density. The rest are
       counted by their scores, of which `score_range` gives those that are worth none and one.
     - A colour that was asked for counts as `asked_lead` nearer than those that were not.
+    - Any name is present in a picture that one of the `instruments` describes as well as everyday
+      words do, to within `instrument_margin` as a cosine.
     - The `calibrator` gives each count its range and its doubt.
     """
 
@@ -69,6 +71,8 @@ class QUANetProcessor(PrivateByDefault, ProcessorMixin):
         few_and_many: Sequence[float] = (16, 32),
         large_side: float = 4.0,
         part_slack: float = 0.01,
+        instruments: Sequence[str] = (),
+        instrument_margin: float = 0.015,
         calibrator: dict | None = None,
     ) -> None:
         super().__init__(tokenizer)
@@ -94,6 +98,8 @@ class QUANetProcessor(PrivateByDefault, ProcessorMixin):
         self.few_and_many = few_and_many
         self.large_side = large_side
         self.part_slack = part_slack
+        self.instruments = instruments
+        self.instrument_margin = instrument_margin
         self.calibrator = calibrator
 
     def __call__(  # type: ignore[override]

@@ -14,17 +14,17 @@ model:
   normalize_tokens: true
   object_head: true
   takes_examples: true
+  poisson_weight: 2.0
+  instance_weight: 0.5
+  regional_weight: 0.5
+processor:
+  zoom_above: 0
   instruments:
     - a microscope image
     - a thermal camera image
     - an infrared night vision image
     - a sonar image
     - a satellite image
-  poisson_weight: 2.0
-  instance_weight: 0.5
-  regional_weight: 0.5
-processor:
-  zoom_above: 0
 views:
   sides: [16, 32]
   side_step: 4

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 import torch
 from conftest import discs, jittered_grid
-from PIL import Image, ImageDraw
+from PIL import Image, ImageDraw, ImageFilter
 from safetensors.torch import load_file, save_file
 from skimage import data as sample_photos
 from torchvision.ops import box_iou
@@ -95,6 +95,14 @@ def test_a_blank_photo_holds_nothing(counter, colour):
         Image.new("RGB", (400, 300), colour), prompt=["people", "dots", "objects", "eggs"]
     )
     assert max(result.count for result in results) < 0.5
+
+
+def test_a_name_is_taken_at_its_word_in_a_thermal_picture(counter):
+    rng = np.random.default_rng(0)
+    ground = Image.fromarray(rng.normal(80, 5, (6, 8)).astype(np.uint8)).resize((640, 512))
+    for centre in jittered_grid(4, 3, (400, 300)) + rng.normal(110, 15, (12, 2)):
+        ImageDraw.Draw(ground).ellipse([*(centre - (4, 8)), *(centre + np.array([4, 8]))], fill=170)
+    assert counter(ground.filter(ImageFilter.GaussianBlur(1.5)), "sheep").count == 12
 
 
 def test_the_size_of_the_file_does_not_change_the_count(counter, coins):

@@ -1,6 +1,5 @@
 """The words that a QUANet is given before it trains, and which labels mean much the same."""
 
-from collections.abc import Callable
 from itertools import compress
 from pathlib import Path
 
@@ -9,7 +8,6 @@ from datasets import Dataset
 from torch import Tensor
 
 from modeling_quanet import QUANetModel, QUANetProcessor
-from modeling_quanet.prompts_quanet import category_prompt
 from subitize.counting.precision import fast_precision
 from subitize.data.schema import photo_of
 from subitize.training.task import sampled
@@ -29,8 +27,6 @@ def teach_words(
     if grounder is not None and not grounder.words.any():
         grounder.typical.copy_(typical_features(model, processor, photos))
         grounder.words.copy_(embed(model, processor, REFERENCE_WORDS))
-    if grounder is not None and grounder.instruments is not None:
-        grounder.instruments.copy_(embed(model, processor, list(model.config.instruments), str))
     if grounder is not None and recogniser is not None:
         model.config.known_words = list(dict.fromkeys([*model.config.known_words, *labels]))
         kept = recogniser.words[recogniser.words.any(1)]
@@ -54,13 +50,8 @@ def related_labels(
     return {label: set(compress(labels, row)) for label, row in zip(labels, alike, strict=True)}
 
 
-def embed(
-    model: QUANetModel,
-    processor: QUANetProcessor,
-    texts: list[str],
-    wording: Callable[[str], str] = category_prompt,
-) -> Tensor:
-    tokens = {k: v.to(model.device) for k, v in processor.prompts(texts, wording).items()}
+def embed(model: QUANetModel, processor: QUANetProcessor, texts: list[str]) -> Tensor:
+    tokens = {name: tensor.to(model.device) for name, tensor in processor.prompts(texts).items()}
     with fast_precision(model.device):
         return model.text(**tokens)[0][:, 0]
 
