@@ -34,3 +34,9 @@ def test_the_wheel_holds_every_file_of_the_packages():
         path for pattern in ("subitize/**/*.*", "modeling_*/*.py") for path in ROOT.glob(pattern)
     ]
     assert {str(path.relative_to(ROOT)) for path in sources if path.suffix != ".pyc"} <= installed
+
+
+def test_counting_and_teaching_do_not_need_opencv():
+    modules = "subitize.cli, subitize.demo, subitize.training.quanet.teaching"
+    code = f"import sys; sys.modules['cv2'] = None; import {modules}"
+    assert subprocess.run([sys.executable, "-c", code]).returncode == 0

@@ -78,9 +78,9 @@ class Actions:
     def remove(self, workspace: Workspace, photo: int | None) -> None:
         """One photo, or with None the whole workspace."""
         if photo is None:
-            self._workspaces.delete(workspace)
+            return self._workspaces.delete(workspace)
         with workspace.lock:
-            workspace.entries.pop(photo or 0, None)
+            return workspace.remove(workspace.entry(photo))
 
     def ask(self, workspace: Workspace, prompt: str, exclude: str, model: str) -> None:
         with workspace.lock:

@@ -8,6 +8,8 @@ import time
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from subitize.counting.pages import file_and_page
+
 from .entries import Entry, Examples
 
 LIFETIME_HOURS = 24  # after the last use
@@ -38,6 +40,18 @@ class Workspace:
     def outdate(self) -> None:
         for entry in self.entries.values():
             entry.outdate()
+
+    def remove(self, entry: Entry) -> None:
+        """Its file goes with its last page, and its examples no longer steer other photos."""
+        del self.entries[entry.id]
+        file = Path(file_and_page(entry.path)[0])
+        if not any(each.path.startswith(str(file)) for each in self.entries.values()):
+            self.bytes -= file.stat().st_size
+            file.unlink()
+        for owner in (self, *self.entries.values()):
+            for name in [name for name, (shown, _) in owner.examples.items() if shown is entry]:
+                del owner.examples[name]
+                owner.outdate()
 
     def new_folder(self) -> Path:
         return Path(tempfile.mkdtemp(dir=self.folder))

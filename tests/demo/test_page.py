@@ -176,6 +176,8 @@ def test_an_example_and_a_region_steer_the_count(visit, coins_file):
     assert [row["count"] for row in rows(downloaded(page, "Counts (CSV)"))] == ["12.0"]
     press(page, "Remove the region")
     shows(page, 24)
+    press(page, "Remove photo")
+    expect(page.locator("#progress")).to_have_text("No photos yet")
 
 
 def test_an_answer_never_stands_beside_another_question(visit, held, coins_file):

@@ -1,6 +1,5 @@
 """Turns views into QUANet's batches."""
 
-from typing import TypedDict
 
 import numpy as np
 import torch
@@ -8,13 +7,11 @@ from numpy.random import Generator
 from torch import Tensor
 
 from modeling_quanet import QUANetProcessor
-from modeling_quanet.modeling_quanet import Features
-from modeling_quanet.processing_quanet import GUESSED
 from modeling_quanet.prompts_quanet import category_prompt
-from subitize.data.schema import Floats, floats
+from subitize.data.schema import floats
 from subitize.training.settings import Settings
 
-from .scenes import Marks
+from .arguments import Batch, labelled_boxes
 from .views import View, ViewSampler
 
 FAINT = 0.003  # a few objects that cover less of a view than this are beyond sight
@@ -22,18 +19,6 @@ COARSE = 100  # fewer image-text tokens stand for a zoomed pass, which never dec
 MOST_EXAMPLES = 3
 CLICK_SHARE = 0.2  # of examples that are clicks, not boxes
 BORROWED_SHARE = 0.5  # of views after a plain crop, whose examples are marked in that crop
-
-
-class Batch(TypedDict, total=False):
-    """The arguments of `QUANetModel.forward`."""
-
-    pixel_values: Tensor
-    input_ids: Tensor
-    attention_mask: Tensor
-    clip_tokens: int
-    labels: dict[str, Tensor]
-    features: Features
-    lesson: int
 
 
 class Batches(torch.utils.data.Dataset[Batch]):
@@ -106,11 +91,6 @@ class Batches(torch.utils.data.Dataset[Batch]):
                 views.append(self.sampler.draw(rng, size, by_example=True))
                 shown_in.append(index)
         return views, shown_in
-
-
-def labelled_boxes(marks: Marks, patch: int) -> Floats:
-    trust = np.where(marks.boxed, 1, GUESSED)
-    return floats(np.column_stack([marks.points / patch, marks.extents / patch, trust]))
 
 
 def example_labels(

@@ -11,7 +11,7 @@ from modeling_quanet.encoders_quanet import normalized
 from subitize.counting.integers import integer_blocks_of, with_integers
 from subitize.counting.precision import fast_precision
 
-from .batches import Batch
+from .arguments import Batch
 
 KEPT_BATCHES = 400  # of about 2 MB a view
 

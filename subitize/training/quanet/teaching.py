@@ -20,7 +20,7 @@ from subitize.training.run import Progress
 from subitize.training.settings import Settings, parse_settings
 from subitize.training.task import Task
 
-from .batches import Batch, labelled_boxes
+from .arguments import Batch, labelled_boxes
 from .crops import Cropper
 from .lessons import with_lesson
 from .marked import Marked, masked, scenes_in, with_sizes
