@@ -48,7 +48,8 @@ class Workspace:
         if not any(each.path.startswith(str(file)) for each in self.entries.values()):
             self.bytes -= file.stat().st_size
             file.unlink()
-        for owner in (self, *self.entries.values()):
+        owners: list[Workspace | Entry] = [self, *self.entries.values()]
+        for owner in owners:
             for name in [name for name, (shown, _) in owner.examples.items() if shown is entry]:
                 del owner.examples[name]
                 owner.outdate()
