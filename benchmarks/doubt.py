@@ -17,8 +17,9 @@ from subitize.evaluation import Case
 
 MEASURED = "fsc147", "wild", "kinds-together"
 FITTED = *MEASURED, "kinds-alone", "wild-examples", "coco", "crowds-a", "crowds-b"
-FLAGGED, INSIDE = 0.4, 0.78  # the shares of the measured rows' counts that the fit aims at
+FLAGGED, INSIDE = 0.46, 0.78  # the shares of the measured rows' counts that the fit aims at
 RIDGE = 0.02
+LEAST_SPREAD = 0.15  # or a signal that is seldom seen would get a huge weight
 
 
 def is_bad(case: Case) -> bool:
@@ -32,7 +33,7 @@ def fitted(rows: dict[str, list[Case]]) -> Calibrator:
     sizes = Counter(each.source for each in cases)
     weights = np.array([sizes[each.source] ** -0.5 for each in cases])
     weights /= weights.sum()
-    means, spreads = weights @ signals, signals.std(0) + 1e-6
+    means, spreads = weights @ signals, signals.std(0).clip(min=LEAST_SPREAD)
     inputs = np.column_stack([np.ones(len(cases)), (signals - means) / spreads])
     bad = np.array([is_bad(each) for each in cases])
     errors = np.log([(each.truth + 1) / (each.count + 1) for each in cases]).clip(-1.5, 1.5)
