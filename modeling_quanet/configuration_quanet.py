@@ -10,7 +10,7 @@ from .migration_quanet import FORMAT_VERSION, migrated
 class LessonConfig(TypedDict):
     names: list[str]
     prompt: str | None  # a name for all of them, if the image-text model knows one
-    exemplars: int
+    exemplars: int  # none if the prompt alone already counted them well
     samples: int
 
 

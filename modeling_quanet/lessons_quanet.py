@@ -32,7 +32,7 @@ def likeness(traits: Tensor, others: Tensor) -> Tensor:
 
 
 class Lesson(CountingLayers):
-    """Finds the objects of all its names at once, by learned exemplars, and then names each."""
+    """Finds the objects of all its names at once, by learned exemplars or a prompt, and names each."""
 
     samples: Tensor  # (S, C + 3) the traits of some marked objects
     sample_labels: Tensor  # (S, names) one-hot
@@ -64,7 +64,8 @@ class Lesson(CountingLayers):
         exemplars: Exemplars | None,
         candidates: int | None,
     ) -> Decoded:
-        if exemplars is None:  # their size is not given, since it changes from photo to photo
+        # Their size is not given, since it changes from photo to photo.
+        if exemplars is None and self.looks[0].numel():
             looks = Looks(*(each.expand(len(tokens), -1, -1) for each in self.looks))
             sizes = torch.zeros_like(looks.colour[..., :2])
             exemplars = Exemplars(looks, sizes, sizes[..., 0] == 0)

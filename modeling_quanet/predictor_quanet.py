@@ -157,8 +157,9 @@ class QUANetPredictor:
         cells = self.model.config.cells_per_token
         estimates = {photo: Estimate.empty(photo, photo.first_tiles, cells) for photo in photos}
         prompt, lesson = self._prompt(kind, bool(examples)), self._taught.get(kind)
-        presences, shown_how = dict.fromkeys(photos, Presence()), examples or lesson is not None
-        if not shown_how:
+        presences, lessons = dict.fromkeys(photos, Presence()), self.model.config.lessons
+        shown_how = examples or (lesson is not None and lessons[lesson]["exemplars"])
+        if examples is None and lesson is None:
             wordings = dict.fromkeys([kind, *(n.description for n in names if n.kind == kind)])
             presences = self.passes.presences(photos, list(wordings))
         plans = [self.first(estimates[p], examples) for p in photos if presences[p].present]
@@ -178,13 +179,13 @@ class QUANetPredictor:
             plans = []
             for each in counted if self._zooms else ():
                 plan = closer(each, self.settings)
-                if not shown_how and len(best := self._own_examples(each, kind)):
+                if not shown_how and len(best := self._own_examples(each, prompt or kind)):
                     small = np.median(size_of(best, each.grid)) < self.settings.own_below
                     if small and not marked[each.photo]:
                         plan = each, each.tiles
                     marked[each.photo] = (each.photo, best) if plan else None
                 if not (plan or shown_how) and each.tiles is each.photo.first_tiles:
-                    plan = self._multitude(each, kind)
+                    plan = self._multitude(each, prompt or kind)
                 plans += [plan] if plan else []
         return {photo: self._sighting(each, presences[photo]) for photo, each in estimates.items()}
 

@@ -1,6 +1,6 @@
 # What `subitize teach` runs: a few marked photos tune a copy of the layers above the encoders.
 steps: 180
-minutes: 0.7  # ends it first on a slow computer
+minutes: 0.6  # ends it first on a slow computer
 batch_size: 1
 uses: 4
 learning_rate: 2.0e-4

@@ -1,6 +1,5 @@
 """Turns views into QUANet's batches."""
 
-
 import numpy as np
 import torch
 from numpy.random import Generator

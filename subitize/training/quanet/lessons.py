@@ -20,6 +20,7 @@ from modeling_quanet.scale_quanet import Estimate
 from subitize.counting.pipeline import ObjectCountingPipeline
 from subitize.counting.precision import fast_precision
 
+from .marked import names_in
 from .scenes import Scene
 
 EXEMPLARS = 4
@@ -36,13 +37,16 @@ def own_copy(model: QUANetModel) -> QUANetModel:
     return copy.deepcopy(model, tensors)
 
 
-def with_lesson(counter: ObjectCountingPipeline, scenes: Sequence[Scene]) -> QUANetModel:
+def with_lesson(
+    counter: ObjectCountingPipeline, scenes: Sequence[Scene], is_close: bool
+) -> QUANetModel:
     """The counter's model with a last lesson for these scenes' names.
 
-    If it has a lesson for one of them, that goes on, and keeps its other names.
+    If it has a lesson for one of them, that goes on, and keeps its other names. Where the counter
+    `is_close` by name alone, the lesson has no exemplars, which would change its answers.
     """
     model = own_copy(cast(QUANetModel, counter.model))
-    names = list(dict.fromkeys(k for s in scenes for k, each in s.marks.items() if each.count))
+    names = names_in(scenes)
     looks, labels, prompt = studied(counter, scenes, names)
     traits, described = traits_of(looks)[0], list(model.config.lessons)
     earlier = [n for n, each in enumerate(described) if set(each["names"]) & set(names)]
@@ -54,16 +58,18 @@ def with_lesson(counter: ObjectCountingPipeline, scenes: Sequence[Scene]) -> QUA
         labels = torch.cat([labels, renumbered[lesson.sample_labels.argmax(1)]])
         prompt = each["prompt"] if len(old) == 1 and set(each["names"]) == set(names) else None
     kept = torch.cat([(labels == n).nonzero()[:MOST_SAMPLES, 0] for n in range(len(names))])
-    new = LessonConfig(names=names, prompt=prompt, exemplars=EXEMPLARS, samples=len(kept))
+    by_name = is_close and prompt and not any(each["exemplars"] for each, _ in old)
+    exemplars = 0 if by_name else EXEMPLARS
+    new = LessonConfig(names=names, prompt=prompt, exemplars=exemplars, samples=len(kept))
 
     lesson = Lesson(model.config, new, model.vision.width).to(model.device)
     start = old[0][1] if old else model
     for name, layers in lesson.named_children():
         if name != "looks":
             layers.load_state_dict(getattr(start, name).state_dict())
-    same = len(old) == 1 and set(old[0][0]["names"]) == set(names)
+    same = len(old) == 1 and set(old[0][0]["names"]) == set(names) and old[0][0]["exemplars"]
     for own, given in zip(lesson.looks, old[0][1].looks if same else typical(looks), strict=True):
-        own.data.copy_(given)
+        own.data.copy_(given[:, :exemplars])
     lesson.learn_names(traits[kept], F.one_hot(labels[kept], len(names)).float())
     model.lessons.append(lesson)
     model.config.lessons = [*described, dict(new)]

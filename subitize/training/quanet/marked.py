@@ -33,6 +33,10 @@ def scenes_in(data: Marked) -> list[Scene]:
     return [reduced(scene) for scene in scenes]
 
 
+def names_in(scenes: Iterable[Scene]) -> list[str]:
+    return list(dict.fromkeys(k for s in scenes for k, each in s.marks.items() if each.count))
+
+
 def from_folder(folder: str | os.PathLike[str]) -> Iterable[Scene]:
     photos = read(os.fspath(folder), "train", announce=True)
     note_surplus(len(photos))

@@ -23,12 +23,15 @@ from subitize.training.task import Task
 from .arguments import Batch, labelled_boxes
 from .crops import Cropper
 from .lessons import with_lesson
-from .marked import Marked, masked, scenes_in, with_sizes
+from .marked import Marked, masked, names_in, scenes_in, with_sizes
 from .replay import Replayed
 from .scenes import NO_MARKS, Scene
 
 RECIPE = ["--recipe", "teach", "--data", "-", "--output", "-"]
 BEFORE_CHECK = 0.55  # of the budget, which is spent without what is held out
+CHECKED = 3  # photos on which the start is measured
+CLOSE, FAR = 0.25, 0.4  # errors of the start: from the second on, it learns at the full rate
+LEAST_RATE = 0.15
 WHOLE_PHOTO_FROM = 3  # with fewer photos, a third of one is held out
 
 
@@ -90,11 +93,16 @@ def teach(counter: ObjectCountingPipeline, data: Marked) -> ObjectCountingPipeli
     if not (getattr(config, "takes_examples", False) and config.object_head):
         raise ValueError('This model cannot be taught. Teach the one named "quanet".')
     scenes = [with_sizes(scene, counter) for scene in scenes_in(data)]
-    model = with_lesson(counter, scenes)
+    # The start has seen none of these photos, so its error on them is a fair one.
+    error = np.median(
+        [error_of(counter, each, names_in(scenes), None) for each in scenes[:CHECKED]]
+    )
+    model = with_lesson(counter, scenes, bool(error < CLOSE))
     taught = counter_for(model, copy.copy(cast(QUANetProcessor, counter.processor)), counter.device)
     taught.exact, names = counter.exact, model.config.lessons[-1]["names"]
     taught.predictor().check(names, [], False)
     settings, (rest, held, region) = parse_settings(RECIPE), held_apart(scenes)
+    settings.learning_rate *= float(np.clip(error / FAR, LEAST_RATE, 1))
 
     before = error_of(counter, held, names, region)
     tune(taught, rest, settings, BEFORE_CHECK)
