@@ -32,7 +32,7 @@ def likeness(traits: Tensor, others: Tensor) -> Tensor:
 
 
 class Lesson(CountingLayers):
-    """Finds the objects of all its names at once, by learned exemplars or a prompt, and names each."""
+    """Finds the objects of all its names at once, by exemplars or a prompt, and names each."""
 
     samples: Tensor  # (S, C + 3) the traits of some marked objects
     sample_labels: Tensor  # (S, names) one-hot
