@@ -260,7 +260,8 @@ class QUANetPredictor:
                 clumps, labels=candidates.labels[KDTree(candidates.points).query(points)[1]]
             )
         signals = kind_signals(estimate, objects, max(0.0, float(crowd.sum())), presence)
-        return Sighting(objects, crowd, clumps, signals if presence.present else None)
+        empty = presence.chance < 0.5 and density.sum() < 0.5 and not len(objects)
+        return Sighting(objects, crowd, clumps, signals if presence.present and not empty else None)
 
 
 def size_of(boxes: Floats, grid: tuple[int, int]) -> Floats:

@@ -102,6 +102,7 @@ def test_loading_a_folder_runs_none_of_its_code(case, tmp_path):
     assert (type(model), model.use_kernels) == (type(counter.model), False)
 
 
+@pytest.mark.slow
 def test_batches_dtypes_and_devices(case):
     counter, folder, photo, prompt = case
     processor, image = AutoProcessor.from_pretrained(folder / "model"), Image.open(photo)

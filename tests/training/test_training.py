@@ -9,7 +9,6 @@ import pytest
 import torch
 import yaml
 from conftest import ROOT
-from safetensors.torch import load_file
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import subitize
@@ -56,7 +55,7 @@ def train(arguments):
 
 
 def weights(folder):
-    return load_file(folder / "model.safetensors")
+    return QUANetModel.from_pretrained(folder).state_dict()
 
 
 def test_training_learns_and_keeps_the_best_model(flags, ball_folder):
@@ -205,6 +204,7 @@ def test_bad_flags_are_refused(flags, bad):
         parse_settings(flags("run", *bad))
 
 
+@pytest.mark.slow
 def test_the_default_recipe_runs_under_accelerate_and_writes_a_complete_model(
     ball_folder, tmp_path
 ):

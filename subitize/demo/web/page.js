@@ -234,7 +234,7 @@ function render() {
   Object.assign($("pause"), { hidden: !due || !page.names.length, textContent: page.paused ? "Continue" : "Stop" });
   $("teach").disabled = page.teaching || !rows.some((each) => each.checked);
   const advice = "Mark a few corrected photos as checked, and it learns from those.";
-  $("lesson").textContent = page.teaching ? "Learning. This takes up to a minute." : (page.lesson ?? advice);
+  $("lesson").textContent = page.teaching ? "Learning. This takes about a minute." : (page.lesson ?? advice);
   for (const button of all("[data-download]")) {
     button.disabled = button.dataset.download === "model" ? !page.lesson : !rows.some((each) => each.counts.length);
   }
